@@ -23,6 +23,12 @@ class Command:
         assert result.returncode == 0, result.stderr
         return result.stdout
 
+    def progress(self, *args):
+        """Standard error, from a call that must succeed."""
+        result = self._run(args)
+        assert result.returncode == 0, result.stderr
+        return result.stderr
+
     def error(self, *args, code=1):
         """Standard error, from a call that must exit with `code` and print no result."""
         result = self._run(args)

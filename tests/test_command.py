@@ -147,7 +147,7 @@ def test_ops_lists_and_describes(cli):
 
 def test_passes_lists_each_with_its_purpose(cli):
     passes = rows(cli.output("passes"))
-    assert any("fold" in name for name, _ in passes)
+    assert any("fold" in name for name, _, _ in passes)
 
 
 def test_control_characters_in_names_are_escaped(cli):

@@ -3,11 +3,16 @@
 //! This crate reaches the engine only through the `porcini` facade.
 
 mod commands;
+mod config;
 mod failure;
 mod generate;
 mod inputs;
 mod model_args;
+mod pipeline_args;
+mod plugins;
 mod preview;
+mod progress;
+mod shapes;
 mod text;
 
 use std::ffi::OsString;
@@ -16,6 +21,7 @@ use std::io::{self, BufWriter, Write};
 use clap::Parser;
 
 use crate::commands::Command;
+pub use crate::plugins::PythonLoader;
 
 /// Compiles trained neural networks and runs them on this machine's CPU.
 #[derive(Parser)]
@@ -29,7 +35,9 @@ struct Cli {
 }
 
 /// Runs the command with `args`, which leave out the program's own name, and returns its exit code.
-pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
+///
+/// `python` loads plug-ins that are Python files. Without it they are refused.
+pub fn run(args: impl IntoIterator<Item = OsString>, python: Option<PythonLoader>) -> u8 {
     let command = match Cli::try_parse_from(args) {
         Ok(cli) => cli.command,
         Err(usage) => {
@@ -38,7 +46,7 @@ pub fn run(args: impl IntoIterator<Item = OsString>) -> u8 {
         }
     };
     let mut out = BufWriter::new(io::stdout());
-    match command.execute(&mut out).and_then(|()| Ok(out.flush()?)) {
+    match command.execute(&mut out, python).and_then(|()| Ok(out.flush()?)) {
         Ok(()) => 0,
         Err(failure) => failure.report(),
     }

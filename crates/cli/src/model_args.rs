@@ -2,8 +2,14 @@
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use porcini::{Isa, Model, Options, Precision};
+
+use crate::PythonLoader;
+use crate::config::Config;
+use crate::failure::Result;
+use crate::plugins::PluginArgs;
 
 #[derive(clap::Args)]
 pub struct ModelArgs {
@@ -12,18 +18,27 @@ pub struct ModelArgs {
     pub path: PathBuf,
 
     #[command(flatten)]
-    options: OptionArgs,
+    pub options: OptionArgs,
 }
 
 #[derive(clap::Args)]
 pub struct OptionArgs {
+    #[command(flatten)]
+    machine: MachineArgs,
+
+    #[command(flatten)]
+    plugins: PluginArgs,
+}
+
+#[derive(clap::Args, Default)]
+pub struct MachineArgs {
     /// How many threads to compute on [default: as many as this process may use]
     #[arg(long, value_name = "N")]
     threads: Option<NonZeroUsize>,
 
-    /// The arithmetic to compute in
-    #[arg(long, default_value = "f32")]
-    precision: Precision,
+    /// The arithmetic to compute in: f32 or fast [default: f32]
+    #[arg(long)]
+    precision: Option<Precision>,
 
     /// The instruction set: portable, avx2 or avx512 [default: $PORCINI_ISA, or else the best that this CPU has]
     #[arg(long)]
@@ -31,14 +46,28 @@ pub struct OptionArgs {
 }
 
 impl ModelArgs {
-    pub fn load(&self) -> porcini::Result<Model> {
-        Model::load(&self.path, &self.options.options())
+    pub fn load(&self, python: Option<PythonLoader>) -> Result<Model> {
+        Ok(Model::load(&self.path, &self.options.options(python)?)?)
     }
 }
 
 impl OptionArgs {
+    pub fn options(&self, python: Option<PythonLoader>) -> Result<Options> {
+        Ok(Options { registry: Some(Arc::new(self.plugins.registry(python)?)), ..self.machine.options() })
+    }
+}
+
+impl MachineArgs {
+    /// Takes from a config file what the flags leave open.
+    pub fn fill_from(&mut self, config: &mut Config) -> Result<()> {
+        self.threads = self.threads.or(config.parsed("compile", "threads")?);
+        self.precision = self.precision.or(config.parsed("compile", "precision")?);
+        self.isa = self.isa.or(config.parsed("compile", "isa")?);
+        Ok(())
+    }
+
     pub fn options(&self) -> Options {
         let threads = self.threads.map(NonZeroUsize::get);
-        Options { threads, precision: self.precision, isa: self.isa, ..Options::default() }
+        Options { threads, precision: self.precision.unwrap_or_default(), isa: self.isa, ..Options::default() }
     }
 }

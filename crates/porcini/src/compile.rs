@@ -2,20 +2,20 @@
 
 use std::sync::Arc;
 
-use porcini_ir::Graph;
+use porcini_ir::{Graph, Name};
 use porcini_ops::OpRegistry;
 use porcini_runtime::{Cpu, Executable, Store};
 use porcini_tensor::{DType, PackedWeights, Result, Tensor, bail, ensure, error};
-use porcini_transform::PassRegistry;
 use smallvec::SmallVec;
 
-use crate::{Options, Precision, Registry, TensorInfo};
+use crate::{Options, PassObserver, PassReport, Precision, Registry, TensorInfo};
 
 /// The registry and the machine that a model's graphs are compiled with.
 pub(crate) struct Compiler {
     pub(crate) registry: Arc<Registry>,
     pub(crate) cpu: Cpu,
     pub(crate) precision: Precision,
+    pub(crate) shapes: Vec<(Name, Vec<usize>)>,
 }
 
 impl Compiler {
@@ -24,6 +24,7 @@ impl Compiler {
             registry: options.registry.clone().unwrap_or_default(),
             cpu: options.cpu()?,
             precision: options.precision,
+            shapes: options.shapes.clone(),
         })
     }
 
@@ -37,17 +38,28 @@ impl Compiler {
     }
 
     pub(crate) fn compile(&self, source: Graph) -> Result<Compiled> {
-        self.compile_with(source, self.registry.passes(), None)
+        self.compile_observed(source, None, None)
     }
 
-    /// Compiles the graph of a saved model, which the built-in passes have seen already.
-    pub(crate) fn restore(&self, saved: Graph, packed: PackedWeights) -> Result<Compiled> {
-        self.compile_with(saved, &self.registry.passes().only_scheduled(), Some(Arc::new(Store::Loading(packed))))
-    }
-
-    fn compile_with(&self, source: Graph, passes: &PassRegistry, store: Option<Arc<Store>>) -> Result<Compiled> {
-        let mut graph = source.clone();
-        passes.run(&mut graph, self.ops(), &mut |_, _| Ok(()))?;
+    /// `packed` comes with the graph of a saved model, which the built-in passes have seen already.
+    pub(crate) fn compile_observed(
+        &self,
+        source: Graph,
+        packed: Option<PackedWeights>,
+        observer: Option<&PassObserver>,
+    ) -> Result<Compiled> {
+        let scheduled = packed.is_some().then(|| self.registry.passes().only_scheduled());
+        let store = packed.map(|packed| Arc::new(Store::Loading(packed)));
+        let (mut graph, mut previous) = (source.clone(), None);
+        scheduled.as_ref().unwrap_or(self.registry.passes()).run(
+            &mut graph,
+            self.ops(),
+            &mut |pass, after, time| {
+                let Some(observer) = observer else { return Ok(()) };
+                let before = previous.replace(after.clone());
+                observer(&PassReport { name: &pass.name, before: before.as_ref().unwrap_or(&source), after, time })
+            },
+        )?;
         let input = |&value| TensorInfo::new(graph.name(value).cloned().unwrap_or_default(), graph.ty(value));
         let (inputs, executable) =
             (graph.inputs().iter().map(input).collect(), self.executable_with(graph.clone(), store)?);

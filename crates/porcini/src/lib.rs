@@ -20,11 +20,12 @@ mod model;
 mod options;
 mod registry;
 mod save;
+mod shapes;
 mod variants;
 
 pub use io::{Outputs, TensorInfo};
 pub use model::Model;
-pub use options::{Options, Precision};
+pub use options::{Options, PassObserver, PassReport, Precision};
 pub use porcini_formats::onnx::operators as onnx_operators;
 pub use porcini_formats::{Metadata, npy};
 pub use porcini_ir::{self as ir, Dim, Name};

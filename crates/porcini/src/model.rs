@@ -7,11 +7,11 @@ use porcini_formats::{Imported, Metadata, ModelFile, Variant, native};
 use porcini_ir::{Graph, Name, Source};
 use porcini_ops::infer_graph;
 use porcini_runtime::{Isa, Profile};
-use porcini_tensor::{Context, Error, ErrorKind, FileBytes, Result, Tensor};
+use porcini_tensor::{Context, Error, ErrorKind, FileBytes, PackedWeights, Result, Tensor};
 
 use crate::compile::{Compiled, Compiler};
 use crate::variants::Variants;
-use crate::{Options, Outputs, TensorInfo};
+use crate::{Options, Outputs, TensorInfo, shapes};
 
 /// A compiled model. It is immutable, and many threads may run it at once on the one copy of its weights.
 pub struct Model {
@@ -40,32 +40,31 @@ impl Model {
         let compiler = Compiler::new(options)?;
         graph.verify()?;
         infer_graph(&mut graph, compiler.ops())?;
-        Self::new(Imported { graph, ..Imported::default() }, compiler, None, Compiler::compile)
+        Self::new(Imported { graph, ..Imported::default() }, compiler, None, None, options)
     }
 
     fn from_file(bytes: FileBytes, path: Option<&Path>, options: &Options) -> Result<Self> {
         let compiler = Compiler::new(options)?;
         if native::has_signature(bytes.bytes()) {
             let (saved, packed) = native::read(bytes, compiler.ops(), &compiler.target(), compiler.cpu.threads())?;
-            return Self::new(saved, compiler, None, |compiler, graph| compiler.restore(graph, packed));
+            // Fixed shapes give the built-in passes more to do, and may change which kernels suit.
+            return Self::new(saved, compiler, None, options.shapes.is_empty().then_some(packed), options);
         }
         let file = ModelFile::new(bytes, path);
-        Self::new(
-            file.import(compiler.ops(), &Variant::default())?,
-            compiler,
-            Some(Variants::new(file)),
-            Compiler::compile,
-        )
+        let imported = file.import(compiler.ops(), &Variant::default())?;
+        Self::new(imported, compiler, Some(Variants::new(file)), None, options)
     }
 
     fn new(
-        imported: Imported,
+        mut imported: Imported,
         compiler: Compiler,
         variants: Option<Variants>,
-        compile: impl FnOnce(&Compiler, Graph) -> Result<Compiled>,
+        packed: Option<PackedWeights>,
+        options: &Options,
     ) -> Result<Self> {
+        shapes::fix(&mut imported, &compiler)?;
         let Imported { graph, declared_outputs, overridable, metadata } = imported;
-        let compiled = compile(&compiler, graph)?;
+        let compiled = compiler.compile_observed(graph, packed, options.observer.as_ref())?;
         let outputs = compiled.optimised.outputs().iter().enumerate().map(|(index, output)| {
             let declared = declared_outputs.get(index).and_then(Option::as_ref);
             TensorInfo::new(output.name.clone(), compiled.optimised.ty(output.value)).named_as(declared)

@@ -3,7 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
+use std::time::Duration;
 
+use porcini_ir::{Graph, Name};
 use porcini_runtime::{Cpu, Exactness, Isa};
 use porcini_tensor::{Error, Result, error};
 
@@ -20,6 +22,26 @@ pub struct Options {
     pub isa: Option<Isa>,
     /// The operators and passes. The default is the built-ins.
     pub registry: Option<Arc<Registry>>,
+    /// Inputs whose shapes are fixed while loading. A symbolic size that this settles is fixed wherever it occurs.
+    pub shapes: Vec<(Name, Vec<usize>)>,
+    /// Is told of each pass that changes the graph while the model loads.
+    pub observer: Option<PassObserver>,
+}
+
+/// See [`Options::observer`]. An error stops the load.
+pub type PassObserver = Arc<dyn Fn(&PassReport) -> Result<()> + Send + Sync>;
+
+/// What one pass did.
+#[non_exhaustive]
+pub struct PassReport<'a> {
+    /// The pass's name.
+    pub name: &'a str,
+    /// The graph that it was given.
+    pub before: &'a Graph,
+    /// The graph that it left.
+    pub after: &'a Graph,
+    /// How long it took.
+    pub time: Duration,
 }
 
 impl Options {

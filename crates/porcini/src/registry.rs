@@ -43,6 +43,16 @@ impl Registry {
     pub fn schedule(&mut self, position: Position, names: &[&str]) -> Result<()> {
         self.passes.schedule(position, names)
     }
+
+    /// Switches passes off, wherever and whenever they are scheduled. An unknown name is an error.
+    pub fn disable(&mut self, names: &[&str]) -> Result<()> {
+        self.passes.disable(names)
+    }
+
+    /// Switches off the built-in passes that make one operator of several. Kernels still fuse as the model runs.
+    pub fn disable_fusion(&mut self) {
+        self.passes.disable_fusion();
+    }
 }
 
 impl Default for Registry {

@@ -7,6 +7,7 @@ use porcini_runtime::Cache;
 use porcini_tensor::Result;
 
 use crate::compile::{Compiled, Compiler};
+use crate::shapes;
 
 /// Each has packed weights of its own, so few are kept.
 const MAX_KEPT: usize = 4;
@@ -26,11 +27,7 @@ impl Variants {
         self.recent_last.with(|kept| {
             let compiled = match kept.iter().position(|(own, _)| own == variant) {
                 Some(index) => kept.remove(index).1,
-                None => self
-                    .file
-                    .import(compiler.ops(), variant)
-                    .and_then(|model| compiler.compile(model.graph))
-                    .map(Arc::new),
+                None => self.compile(variant, compiler).map(Arc::new),
             };
             if kept.len() == MAX_KEPT {
                 drop(kept.remove(0));
@@ -38,5 +35,11 @@ impl Variants {
             kept.push((variant.clone(), compiled.clone()));
             compiled
         })
+    }
+
+    fn compile(&self, variant: &Variant, compiler: &Compiler) -> Result<Compiled> {
+        let mut model = self.file.import(compiler.ops(), variant)?;
+        shapes::fix(&mut model, compiler)?;
+        compiler.compile(model.graph)
     }
 }

@@ -11,5 +11,5 @@ mod rewriter;
 
 pub use lower::{Backend, lower};
 pub use pipeline::Observer;
-pub use registry::{Pass, PassDef, PassRegistry, Position};
+pub use registry::{Pass, PassDef, PassRegistry, Position, Step};
 pub use rewriter::{Rewriter, Rule};

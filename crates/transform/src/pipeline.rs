@@ -1,33 +1,36 @@
 //! Runs passes.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::time::{Duration, Instant};
+
 use porcini_ir::Graph;
 use porcini_ops::builtin::If;
 use porcini_ops::{Op, OpRegistry, infer_graph};
-use porcini_tensor::{Context, Result};
+use porcini_tensor::{Context, Result, bail};
 
-use crate::{Pass, PassDef, PassRegistry};
+use crate::{Pass, PassDef, PassRegistry, Step};
 
-/// Is shown the graph after each pass that changed it.
-pub type Observer<'a> = &'a mut dyn FnMut(&PassDef, &Graph) -> Result<()>;
+/// Is shown each pass that changed the graph, the graph after it, and how long it took.
+pub type Observer<'a> = &'a mut dyn FnMut(&PassDef, &Graph, Duration) -> Result<()>;
 
 impl PassRegistry {
     /// Runs the whole pipeline.
     pub fn run(&self, graph: &mut Graph, ops: &OpRegistry, observer: Observer) -> Result<()> {
-        // A built-in pass checks each node as it builds it, so the whole graph is checked only after the last.
-        for (defs, checks_each) in [(&self.begin, true), (&self.optimise, false), (&self.end, true)] {
-            let mut is_unchecked = false;
-            for def in defs {
-                let changed = def.run(graph, ops)?;
-                if checks_each {
-                    check(graph, ops).at(|| format!("the pass {:?} broke the graph", def.name))?;
-                }
-                if changed {
-                    is_unchecked = !checks_each;
-                    observer(def, graph)?;
-                }
-            }
-            if is_unchecked {
+        let mut steps = self.pipeline().filter(|step| !step.is_disabled).peekable();
+        let mut is_unchecked = false;
+        while let Some(Step { def, position, .. }) = steps.next() {
+            let start = Instant::now();
+            let changed = def.run(graph, ops)?;
+            let time = start.elapsed();
+            // A built-in pass checks each node as it builds it, so the whole graph is checked only after the last.
+            is_unchecked |= changed && position.is_none();
+            if position.is_some() {
+                check(graph, ops).at(|| format!("the pass {:?} broke the graph", def.name))?;
+            } else if steps.peek().is_none_or(|next| next.position.is_some()) && is_unchecked {
                 check(graph, ops)?;
+            }
+            if changed {
+                observer(def, graph, time)?;
             }
         }
         Ok(())
@@ -35,9 +38,10 @@ impl PassRegistry {
 }
 
 impl PassDef {
-    /// Runs this pass on a graph and on its regions, and says whether anything changed.
+    /// Runs this pass on a graph and on its regions, and says whether anything changed. After an error the graph may
+    /// be half rewritten.
     pub fn run(&self, graph: &mut Graph, ops: &OpRegistry) -> Result<bool> {
-        run_nested(&*self.pass, graph, ops).at(|| format!("pass {:?}", self.name))
+        without_panic(|| run_nested(&*self.pass, graph, ops)).at(|| format!("pass {:?}", self.name))
     }
 }
 
@@ -55,6 +59,13 @@ fn run_nested(pass: &dyn Pass, graph: &mut Graph, ops: &OpRegistry) -> Result<bo
 }
 
 fn check(graph: &mut Graph, ops: &OpRegistry) -> Result<()> {
-    graph.verify()?;
-    infer_graph(graph, ops)
+    without_panic(|| graph.verify().and_then(|()| infer_graph(graph, ops)))
+}
+
+/// Makes an error of a panic. All that `work` can leave broken is a graph, which an error spoils too.
+fn without_panic<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        bail!("panicked: {}", message.unwrap_or("no message"))
+    })
 }

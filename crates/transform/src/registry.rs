@@ -1,6 +1,6 @@
 //! The table of passes, and the order that they run in.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use porcini_ir::{Graph, Name};
@@ -45,22 +45,39 @@ pub enum Position {
     End,
 }
 
+/// One place in the pipeline.
+#[derive(Clone, Copy)]
+pub struct Step<'a> {
+    /// The pass.
+    pub def: &'a PassDef,
+    /// Where it was scheduled, or `None` if it is part of the built-in pipeline.
+    pub position: Option<Position>,
+    /// Whether it is skipped.
+    pub is_disabled: bool,
+}
+
 /// Passes by name, and the pipeline. A registry is a value: build one, then share it.
 #[derive(Clone, Default)]
 pub struct PassRegistry {
     defs: BTreeMap<Name, PassDef>,
-    pub(crate) begin: Vec<PassDef>,
-    pub(crate) optimise: Vec<PassDef>,
-    pub(crate) end: Vec<PassDef>,
+    builtin_count: usize,
+    disabled: BTreeSet<Name>,
+    begin: Vec<PassDef>,
+    optimise: Vec<PassDef>,
+    end: Vec<PassDef>,
 }
 
 impl PassRegistry {
+    /// How many passes may be registered, apart from the built-in ones.
+    pub const MAX_PASSES: usize = 10_000;
+
     /// The built-in passes, scheduled between the two positions.
     pub fn builtin() -> Self {
         let mut registry = Self::default();
         for def in crate::passes::defs() {
             registry.register(def).expect("built-in passes have distinct names");
         }
+        registry.builtin_count = registry.defs.len();
         registry.optimise = registry.resolve(crate::passes::PIPELINE).expect("the pipeline names built-in passes");
         registry
     }
@@ -68,6 +85,10 @@ impl PassRegistry {
     /// Adds a pass without scheduling it. A name that is taken is an error.
     pub fn register(&mut self, def: PassDef) -> Result<()> {
         ensure!(!self.defs.contains_key(&def.name), "the pass {:?} is already registered", def.name);
+        ensure!(
+            self.defs.len() - self.builtin_count < Self::MAX_PASSES,
+            Limit: "the pass {:?} is over the limit of {} passes", def.name, Self::MAX_PASSES
+        );
         self.defs.insert(def.name.clone(), def);
         Ok(())
     }
@@ -82,6 +103,18 @@ impl PassRegistry {
         Ok(())
     }
 
+    /// Switches passes off, wherever and whenever they are scheduled. If a name is unknown, nothing is switched off.
+    pub fn disable(&mut self, names: &[&str]) -> Result<()> {
+        let defs = self.resolve(names)?;
+        self.disabled.extend(defs.into_iter().map(|def| def.name));
+        Ok(())
+    }
+
+    /// Switches off the built-in passes that make one operator of several.
+    pub fn disable_fusion(&mut self) {
+        self.disabled.extend(crate::passes::FUSIONS.iter().map(|&name| name.into()));
+    }
+
     /// The same registry with only the scheduled passes in its pipeline, for a graph that is optimised already.
     #[must_use]
     pub fn only_scheduled(&self) -> Self {
@@ -90,13 +123,25 @@ impl PassRegistry {
 
     /// The pass with this name.
     pub fn get(&self, name: &str) -> Result<&PassDef> {
-        let known = || self.defs.keys().map(|name| &**name).collect::<Vec<_>>().join(", ");
-        self.defs.get(name).ok_or_else(|| error!("unknown pass {name:?}; the passes are {}", known()))
+        const MAX_LISTED: usize = 40;
+        self.defs.get(name).ok_or_else(|| {
+            let known: Vec<&str> = self.defs.keys().take(MAX_LISTED).map(|name| &**name).collect();
+            let more = if self.defs.len() > MAX_LISTED { " and others" } else { "" };
+            error!("unknown pass {name:?}; the passes are {}{more}", known.join(", "))
+        })
     }
 
-    /// The passes in the order that they run.
-    pub fn pipeline(&self) -> Vec<&PassDef> {
-        self.begin.iter().chain(&self.optimise).chain(&self.end).collect()
+    /// Every pass, scheduled or not, in the order of their names.
+    pub fn iter(&self) -> impl Iterator<Item = &PassDef> {
+        self.defs.values()
+    }
+
+    /// The pipeline, in order.
+    pub fn pipeline(&self) -> impl Iterator<Item = Step<'_>> {
+        let parts = [(&self.begin, Some(Position::Begin)), (&self.optimise, None), (&self.end, Some(Position::End))];
+        parts.into_iter().flat_map(move |(defs, position)| {
+            defs.iter().map(move |def| Step { def, position, is_disabled: self.disabled.contains(&def.name) })
+        })
     }
 
     fn resolve(&self, names: &[&str]) -> Result<Vec<PassDef>> {

@@ -3,9 +3,10 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use porcini::Model;
 use porcini::check::{self, Mismatch};
+use porcini::{Model, Options};
 
+use crate::PythonLoader;
 use crate::failure::{Failure, Result};
 use crate::generate::{self, NamedSize};
 use crate::inputs::InputArgs;
@@ -34,11 +35,12 @@ pub struct Check {
 }
 
 impl Check {
-    pub fn execute(self, out: &mut dyn Write) -> Result<()> {
+    pub fn execute(self, out: &mut dyn Write, python: Option<PythonLoader>) -> Result<()> {
+        let options = self.options.options(python)?;
         let (mut failed, mut count) = (0, 0);
         for path in &self.paths {
             for path in if path.is_dir() { check::cases(path)? } else { vec![path.clone()] } {
-                let fault = match self.check(&path) {
+                let fault = match self.check(&path, &options) {
                     Ok(mismatch) => mismatch.map(|mismatch| mismatch.to_string()),
                     Err(Failure::Refusal(message)) => Some(message),
                     Err(failure) => return Err(failure),
@@ -55,11 +57,11 @@ impl Check {
         if failed > 0 { Err(Failure::Refusal(format!("{failed} of {count} checks failed"))) } else { Ok(()) }
     }
 
-    fn check(&self, path: &Path) -> Result<Option<Mismatch>> {
+    fn check(&self, path: &Path, options: &Options) -> Result<Option<Mismatch>> {
         if path.is_dir() {
-            return Ok(check::case(path, &self.options.options())?);
+            return Ok(check::case(path, options)?);
         }
-        let model = Model::load(path, &self.options.options())?;
+        let model = Model::load(path, options)?;
         let mut inputs = self.inputs.read(&model)?;
         generate::fill_missing(&mut inputs, model.inputs(), &self.sizes)?;
         Ok(model.check(&inputs.borrowed())?)

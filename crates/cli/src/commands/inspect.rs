@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use porcini::Model;
-use porcini::ir::{Detail, Graph};
+use porcini::ir::Detail;
 
+use crate::PythonLoader;
 use crate::failure::Result;
 use crate::model_args::ModelArgs;
+use crate::progress::operators;
 use crate::text::{Table, byte_size, escaped};
 
 #[derive(clap::Args)]
@@ -21,8 +23,8 @@ pub struct Inspect {
 }
 
 impl Inspect {
-    pub fn execute(self, out: &mut dyn Write) -> Result<()> {
-        let model = self.model.load()?;
+    pub fn execute(self, out: &mut dyn Write, python: Option<PythonLoader>) -> Result<()> {
+        let model = self.model.load(python)?;
         if self.ir {
             for line in model.graph().text(Detail::Brief).to_string().lines() {
                 writeln!(out, "{}", escaped(line))?;
@@ -65,10 +67,4 @@ fn write_operators(out: &mut dyn Write, model: &Model) -> io::Result<()> {
         table.row([op.to_owned(), before.to_string(), after.to_string()]);
     }
     table.write(out)
-}
-
-/// The operator of each node, those in regions included.
-fn operators(graph: &Graph) -> Vec<&str> {
-    let nested = graph.nodes().flat_map(|(_, node)| &node.regions).flat_map(operators);
-    graph.nodes().map(|(_, node)| &*node.op).chain(nested).collect()
 }

@@ -10,6 +10,7 @@ mod run;
 
 use std::io::Write;
 
+use crate::PythonLoader;
 use crate::failure::Result;
 
 #[derive(clap::Subcommand)]
@@ -32,15 +33,15 @@ pub enum Command {
 
 impl Command {
     /// Does the work, and writes the results to `out`.
-    pub fn execute(self, out: &mut dyn Write) -> Result<()> {
+    pub fn execute(self, out: &mut dyn Write, python: Option<PythonLoader>) -> Result<()> {
         match self {
-            Self::Run(command) => command.execute(out),
-            Self::Compile(command) => command.execute(),
-            Self::Inspect(command) => command.execute(out),
-            Self::Bench(command) => command.execute(out),
-            Self::Check(command) => command.execute(out),
-            Self::Ops(command) => command.execute(out),
-            Self::Passes(command) => command.execute(out),
+            Self::Run(command) => command.execute(out, python),
+            Self::Compile(command) => command.execute(python),
+            Self::Inspect(command) => command.execute(out, python),
+            Self::Bench(command) => command.execute(out, python),
+            Self::Check(command) => command.execute(out, python),
+            Self::Ops(command) => command.execute(out, python),
+            Self::Passes(command) => command.execute(out, python),
         }
     }
 }

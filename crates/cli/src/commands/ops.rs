@@ -2,21 +2,25 @@
 
 use std::io::{self, Write};
 
-use porcini::Registry;
 use porcini::ops::{OpDef, Signature};
 
+use crate::PythonLoader;
 use crate::failure::{Failure, Result};
+use crate::plugins::PluginArgs;
 use crate::text::{Table, joined};
 
 #[derive(clap::Args)]
 pub struct Ops {
     /// The operator to describe in full
     name: Option<String>,
+
+    #[command(flatten)]
+    plugins: PluginArgs,
 }
 
 impl Ops {
-    pub fn execute(self, out: &mut dyn Write) -> Result<()> {
-        let registry = Registry::new();
+    pub fn execute(self, out: &mut dyn Write, python: Option<PythonLoader>) -> Result<()> {
+        let registry = self.plugins.registry(python)?;
         let mut defs = registry.ops().iter();
         let Some(name) = self.name else {
             return Ok(defs.try_for_each(|def| writeln!(out, "{}", call_form(&def.signature)))?);

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 
 use porcini::npy;
 
+use crate::PythonLoader;
 use crate::failure::{Failure, Result};
 use crate::inputs::InputArgs;
 use crate::model_args::ModelArgs;
@@ -26,9 +27,9 @@ pub struct Run {
 }
 
 impl Run {
-    pub fn execute(self, out: &mut dyn Write) -> Result<()> {
+    pub fn execute(self, out: &mut dyn Write, python: Option<PythonLoader>) -> Result<()> {
         self.protect_model()?;
-        let model = self.model.load()?;
+        let model = self.model.load(python)?;
         let inputs = self.inputs.read(&model)?;
         let mut outputs: Vec<_> = model.run(&inputs.borrowed())?.into_iter().collect();
         // A graph may list one output twice.

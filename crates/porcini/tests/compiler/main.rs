@@ -8,5 +8,6 @@ mod generate;
 mod manual;
 mod operators;
 mod passes;
+mod pipeline;
 mod saving;
 mod support;

@@ -16,7 +16,7 @@ fn transformed(source: &Graph, passes: &str) -> Graph {
     let (mut graph, ops) = (source.clone(), REGISTRY.ops());
     for name in passes.split(", ") {
         match name {
-            "pipeline" => REGISTRY.passes().run(&mut graph, ops, &mut |_, _| Ok(())).unwrap(),
+            "pipeline" => REGISTRY.passes().run(&mut graph, ops, &mut |_, _, _| Ok(())).unwrap(),
             _ => _ = REGISTRY.passes().get(name).unwrap().run(&mut graph, ops).unwrap(),
         }
     }

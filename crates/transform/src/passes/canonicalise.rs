@@ -2,13 +2,10 @@
 
 use porcini_ir::NodeId;
 use porcini_ops::Op;
-use porcini_ops::builtin::{BatchNormalization, Tile};
 use porcini_tensor::Result;
 
-use crate::{Rewriter, Rule};
+use crate::Rewriter;
 
-pub(super) const RULES: &[Rule] = &[expand];
-
-fn expand(rw: &mut Rewriter, id: NodeId) -> Option<Result<()>> {
-    [BatchNormalization::NAME, Tile::NAME].contains(&&*rw[id].op).then(|| rw.expand(id))
+pub(super) fn expand<T: Op>(rw: &mut Rewriter, id: NodeId) -> Option<Result<()>> {
+    (*rw[id].op == *T::NAME).then(|| rw.expand(id))
 }

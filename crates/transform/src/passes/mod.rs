@@ -17,6 +17,7 @@ pub(crate) mod widen;
 
 use porcini_ir::Graph;
 use porcini_ops::OpRegistry;
+use porcini_ops::builtin::{BatchNormalization, Tile};
 
 use crate::{PassDef, Rewriter, Rule};
 
@@ -24,6 +25,7 @@ use crate::{PassDef, Rewriter, Rule};
 pub(crate) const PIPELINE: &[&str] = &[
     "dce",
     "canonicalise",
+    "split-batch-norm",
     "fold",
     "cse",
     "simplify",
@@ -40,6 +42,17 @@ pub(crate) const PIPELINE: &[&str] = &[
     "const-inputs-to-attrs",
     "cse",
     "dce",
+];
+
+/// The passes that make one operator of several, and the one that only prepares for that.
+pub(crate) const FUSIONS: &[&str] = &[
+    "split-batch-norm",
+    "recognise-activations",
+    "recognise-norms",
+    "recognise-softmax",
+    "fold-batch-norm",
+    "recognise-attention",
+    "merge-projections",
 ];
 
 pub(crate) fn defs() -> Vec<PassDef> {
@@ -59,10 +72,11 @@ pub(crate) fn defs() -> Vec<PassDef> {
         ),
         PassDef::new("dce", "Removes nodes and constants that nothing reads.", cleanup::remove_dead_code),
         PassDef::new("cse", "Merges nodes that compute the same thing.", cleanup::merge_common_subexpressions),
+        PassDef::new("canonicalise", "Writes Tile as a broadcast.", rules(&[canonicalise::expand::<Tile>])),
         PassDef::new(
-            "canonicalise",
-            "Writes BatchNorm as a scale and a shift, and Tile as a broadcast.",
-            rules(canonicalise::RULES),
+            "split-batch-norm",
+            "Writes BatchNorm as a scale and a shift.",
+            rules(&[canonicalise::expand::<BatchNormalization>]),
         ),
         PassDef::new("fold", "Works out constants, shape arithmetic and branches that are decided.", fold::fold),
         PassDef::new(

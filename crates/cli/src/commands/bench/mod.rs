@@ -8,6 +8,7 @@ use std::time::Instant;
 
 use porcini::{Model, Tensor};
 
+use crate::PythonLoader;
 use crate::failure::Result;
 use crate::generate::{self, NamedSize};
 use crate::inputs::InputArgs;
@@ -45,8 +46,9 @@ pub struct Bench {
 }
 
 impl Bench {
-    pub fn execute(self, out: &mut dyn Write) -> Result<()> {
-        let (model, load) = timed(|| self.model.load())?;
+    pub fn execute(self, out: &mut dyn Write, python: Option<PythonLoader>) -> Result<()> {
+        let options = self.model.options.options(python)?;
+        let (model, load) = timed(|| Model::load(&self.model.path, &options))?;
         let mut inputs = self.inputs.read(&model)?;
         generate::fill_missing(&mut inputs, model.inputs(), &self.sizes)?;
         let inputs = inputs.borrowed();
