@@ -119,8 +119,7 @@ def test_a_wrong_shape_is_explained(shape, code, expected, cli):
     "text",
     [
         "[compile]\nshape=x=1,3,2,2\ndump_ir=dumps/ir\n[registry]\ndisable_fusion=on\n",
-        "\ufeff# Ours\r\n\r\n [Compile] # all\r\n  ; why\r\n\tShape = x:1x3x2x2 \r\n"
-        "Dump-IR = dumps\\ir\\\r\nNO-FUSION=True",
+        "\ufeff# Us\r\n\r\n [Compile] # a\r\n ; b\r\n\tShape = x:1x3x2x2 \r\nDump-IR = dumps\\ir\\\r\nNO-FUSION=True",
         '[compile]\nshape = "x=1,3,2,2"  # small\ndump_ir = "dumps/ir"\nbegin =\n[compile]\nno_fusion = yes\n',
     ],
 )
