@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::ops::Index;
 
-use porcini_tensor::Tensor;
+use porcini_tensor::{Result, Tensor, bail};
 
 use crate::{Attrs, Dim, Name, Node, NodeId, Provenance, Symbol, Type, ValueId};
 
@@ -93,6 +93,21 @@ impl Graph {
     /// The ids of the nodes as they are now, for a loop that edits the graph.
     pub fn node_ids(&self) -> Vec<NodeId> {
         self.nodes().map(|(id, _)| id).collect()
+    }
+
+    /// The last node.
+    pub fn last(&self) -> Option<NodeId> {
+        self.last
+    }
+
+    /// The node whose [`NodeId::number`] this is, if it is in the graph.
+    pub fn node_numbered(&self, number: u32) -> Option<NodeId> {
+        Some(NodeId(number)).filter(|&id| self.contains(id))
+    }
+
+    /// The value whose [`ValueId::number`] this is, if it is in the graph.
+    pub fn value_numbered(&self, number: u32) -> Option<ValueId> {
+        Some(ValueId(number)).filter(|&value| self.source(value) != Source::Removed)
     }
 
     /// The node after this one.
@@ -192,6 +207,37 @@ impl Graph {
         self.outputs.push(Output { name: name.into(), value });
     }
 
+    /// Leaves the graph with no outputs, and gives those that it had.
+    pub fn take_outputs(&mut self) -> Vec<Output> {
+        let outputs = std::mem::take(&mut self.outputs);
+        outputs.iter().for_each(|output| self.value_mut(output.value).times_output = 0);
+        outputs
+    }
+
+    /// Moves each node that is read before its turn to just in front of its first reader. A cycle is an error.
+    pub fn sort(&mut self) -> Result<()> {
+        let (mut order, mut is_done) = (Vec::with_capacity(self.len), vec![None; self.nodes.len()]);
+        let mut pending: Vec<_> = self.node_ids().into_iter().rev().map(|id| (id, false)).collect();
+        while let Some((id, is_ready)) = pending.pop() {
+            match (is_done[id.0 as usize], is_ready) {
+                (Some(true), _) => continue,
+                (Some(false), false) => bail!("{} reads its own result", self[id]),
+                (_, true) => order.push(id),
+                (None, false) => {
+                    pending.push((id, true));
+                    pending.extend(self[id].inputs.iter().rev().filter_map(|&x| Some((self.producer(x?)?, false))));
+                }
+            }
+            is_done[id.0 as usize] = Some(is_ready);
+        }
+        let last = order.into_iter().fold(None, |previous, id| {
+            self.join(previous, Some(id));
+            Some(id)
+        });
+        self.join(last, None);
+        Ok(())
+    }
+
     /// Adds a node with results of the given types, in front of `before` or else at the end.
     pub fn insert(&mut self, before: Option<NodeId>, mut node: Node, types: impl IntoIterator<Item = Type>) -> NodeId {
         let id = NodeId(self.nodes.len() as u32);
@@ -286,6 +332,16 @@ impl Graph {
     pub fn fresh_symbol(&mut self) -> Symbol {
         self.fresh_symbols += 1;
         Symbol::Fresh(self.fresh_symbols - 1)
+    }
+
+    /// Changes a node's operator.
+    pub fn set_op(&mut self, id: NodeId, op: impl Into<Name>) {
+        self.link_mut(id).node.op = op.into();
+    }
+
+    /// Sets [`Node::stateful`].
+    pub fn set_stateful(&mut self, id: NodeId, stateful: bool) {
+        self.link_mut(id).node.stateful = stateful;
     }
 
     /// A node's attributes, for changing.

@@ -14,6 +14,20 @@ pub struct NodeId(pub(crate) u32);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ValueId(pub(crate) u32);
 
+impl NodeId {
+    /// The id as a number, for another language.
+    pub fn number(self) -> u32 {
+        self.0
+    }
+}
+
+impl ValueId {
+    /// The id as a number, for another language.
+    pub fn number(self) -> u32 {
+        self.0
+    }
+}
+
 /// One application of an operator.
 #[derive(Clone, Debug, Default)]
 pub struct Node {

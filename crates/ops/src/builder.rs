@@ -25,7 +25,7 @@ pub struct Site {
 pub struct Builder<'r> {
     graph: RefCell<Graph>,
     registry: &'r OpRegistry,
-    site: Site,
+    site: RefCell<Site>,
     fault: OnceCell<Error>,
 }
 
@@ -37,7 +37,8 @@ impl<'r> Builder<'r> {
         site: Site,
         build: impl for<'b> FnOnce(&'b Builder<'b>) -> Result<Exprs<'b>>,
     ) -> Result<Vec<ValueId>> {
-        let builder = Builder { graph: RefCell::new(std::mem::take(graph)), registry, site, fault: OnceCell::new() };
+        let (taken, site) = (RefCell::new(std::mem::take(graph)), RefCell::new(site));
+        let builder = Builder { graph: taken, registry, site, fault: OnceCell::new() };
         let value = |expr: &Expr| expr.value().ok_or_else(|| error!("an input that is needed is missing"));
         let values = build(&builder).and_then(|exprs| exprs.iter().map(value).collect());
         *graph = builder.graph.into_inner();
@@ -72,6 +73,61 @@ impl<'r> Builder<'r> {
         operands
     }
 
+    /// Adds an input to the graph.
+    pub fn input(&self, name: &str, ty: Type) -> Expr<'_> {
+        self.expr(self.graph.borrow_mut().add_input(name, ty))
+    }
+
+    /// Adds a named weight.
+    pub fn parameter(&self, name: &str, tensor: Tensor) -> Expr<'_> {
+        self.expr(self.graph.borrow_mut().add_parameter(name, tensor))
+    }
+
+    /// Adds an output to the graph.
+    pub fn output(&self, name: &str, expr: Expr) {
+        match expr.value() {
+            Some(value) => self.graph.borrow_mut().add_output(name, value),
+            None => _ = self.fail(error!("the output {name:?} is absent")),
+        }
+    }
+
+    /// Gives the nodes that `build` adds these primal attributes, over those of any scope around it.
+    pub fn scoped<T>(&self, primal_attrs: &Attrs, build: impl FnOnce() -> T) -> T {
+        let mut provenance = self.site.borrow().provenance.clone();
+        primal_attrs.iter().for_each(|(name, attr)| provenance.primal_attrs.set(name.clone(), attr.clone()));
+        self.stamping(provenance, build)
+    }
+
+    /// Gives the nodes that `build` adds this name.
+    pub fn named<T>(&self, name: &str, build: impl FnOnce() -> T) -> T {
+        let provenance = Provenance { name: name.into(), ..self.site.borrow().provenance.clone() };
+        self.stamping(provenance, build)
+    }
+
+    /// Gives the nodes that `build` adds this provenance.
+    pub fn stamping<T>(&self, provenance: Provenance, build: impl FnOnce() -> T) -> T {
+        /// Restores it after a panic too.
+        struct Outer<'a>(&'a RefCell<Site>, Provenance);
+        impl Drop for Outer<'_> {
+            fn drop(&mut self) {
+                self.0.borrow_mut().provenance = std::mem::take(&mut self.1);
+            }
+        }
+        let outer = std::mem::replace(&mut self.site.borrow_mut().provenance, provenance);
+        let _outer = Outer(&self.site, outer);
+        build()
+    }
+
+    /// Lends the graph and the site to code that builds by other means, as Python's does. It may only add to it.
+    pub fn lend<T>(&self, borrower: impl FnOnce(&mut Graph, &Site) -> T) -> T {
+        borrower(&mut self.graph.borrow_mut(), &self.site.borrow())
+    }
+
+    /// Applies an operator by name with its default attributes, and gives its first result.
+    pub fn op<'b>(&'b self, op: &str, inputs: &[Expr<'b>]) -> Expr<'b> {
+        self.call(op, Attrs::default(), inputs, Vec::new()).first().copied().unwrap_or(Expr::absent(self))
+    }
+
     /// A literal.
     pub fn constant(&self, tensor: Tensor) -> Expr<'_> {
         self.expr(self.graph.borrow_mut().add_constant(tensor))
@@ -102,7 +158,7 @@ impl<'r> Builder<'r> {
         if self.fault.get().is_some() {
             return Exprs::new();
         }
-        self.insert(op, attrs, inputs, regions, &self.site.provenance).unwrap_or_else(|error| {
+        self.insert(op, attrs, inputs, regions, &self.site.borrow().provenance).unwrap_or_else(|error| {
             self.fail(error);
             Exprs::new()
         })
@@ -124,7 +180,7 @@ impl<'r> Builder<'r> {
         inputs: impl IntoIterator<Item = Option<Type>>,
         build: impl for<'b> FnOnce(&[Expr<'b>]) -> Result<Exprs<'b>>,
     ) -> Result<Graph> {
-        let (mut region, site) = (Graph::default(), Site { before: None, ..self.site.clone() });
+        let (mut region, site) = (Graph::default(), Site { before: None, ..self.site.borrow().clone() });
         let inputs: Vec<_> = inputs.into_iter().collect();
         inputs.iter().flatten().for_each(|ty| region.reserve_symbols(ty));
         let inputs: Vec<_> = inputs.into_iter().map(|ty| ty.map(|ty| region.add_input("", ty))).collect();
@@ -191,7 +247,7 @@ impl<'r> Builder<'r> {
         let types = infer_results(&self.graph.borrow(), self.registry, &node, &mut regions)?;
         node.regions = regions;
         let mut graph = self.graph.borrow_mut();
-        let id = graph.insert(self.site.before, node, types);
+        let id = graph.insert(self.site.borrow().before, node, types);
         Ok(graph[id].outputs.iter().map(|&value| self.expr(value)).collect())
     }
 }

@@ -4,9 +4,10 @@ use std::fmt;
 use std::sync::Arc;
 
 use porcini_ir::{Attr, Attrs, Name, Node};
-use porcini_tensor::Result;
+use porcini_tensor::{Result, ensure};
 
-use crate::{Builder, Eval, Expr, Exprs, Infer, Tensors, Types};
+use crate::user::Rules;
+use crate::{Builder, Eval, Expr, Exprs, Infer, OpType, Rule, Tensors, Types};
 
 /// An operator that says for itself what its results are.
 pub trait Primitive: Send + Sync {
@@ -85,6 +86,17 @@ impl Port {
     }
 }
 
+/// `x`, `x?` if it may be left out, or `x...` for any number of values.
+impl From<&str> for Port {
+    fn from(text: &str) -> Self {
+        match (text.strip_suffix("..."), text.strip_suffix('?')) {
+            (Some(name), _) => Self::new(name).variadic().optional(),
+            (_, Some(name)) => Self::new(name).optional(),
+            _ => Self::new(text),
+        }
+    }
+}
+
 impl fmt::Display for Port {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let suffix = [("...", self.is_variadic), ("?", self.is_optional)].into_iter().find(|(_, applies)| *applies);
@@ -105,11 +117,29 @@ pub struct Signature {
     pub outputs: Vec<Port>,
     /// Its attributes, each with its default if it has one.
     pub attrs: Vec<(Name, Option<Attr>)>,
+    /// Whether its nodes may have other attributes too.
+    pub takes_any_attrs: bool,
     /// See [`Kind`].
     pub kind: Kind,
 }
 
 impl Signature {
+    pub(crate) fn check(&self) -> Result<()> {
+        let name = &self.name;
+        ensure!(!name.is_empty(), "an operator needs a name");
+        for (i, port) in self.inputs.iter().enumerate() {
+            ensure!(!port.is_variadic || i + 1 == self.inputs.len(), "{name}: only the last input may be variadic");
+            ensure!(
+                self.inputs[..i].iter().all(|other| other.name != port.name),
+                "{name}: two inputs are named `{}`",
+                port.name
+            );
+            let clashes = port.is_const_input && (port.is_variadic || self.attrs.iter().any(|a| a.0 == port.name));
+            ensure!(!clashes, "{name}: the input `{}` cannot become an attribute of that name", port.name);
+        }
+        Ok(())
+    }
+
     /// Sets each attribute that is missing and has a default, so that passes and kernels can read any by name.
     pub(crate) fn fill_defaults(&self, attrs: &mut Attrs) {
         for (name, default) in &self.attrs {
@@ -149,20 +179,48 @@ pub struct OpDef {
     pub signature: Signature,
     /// Whether it is a formula of other operators.
     pub is_composite: bool,
+    pub(crate) ty: OpType,
+    pub(crate) origin: Origin,
+    pub(crate) rules: Rules,
     pub(crate) instantiate: Arc<Instantiate>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Origin {
+    Builtin,
+    User,
+    /// Only its rules can compute it.
+    UserWithoutReference,
 }
 
 impl OpDef {
     /// The entry for a primitive operator.
     pub fn primitive<T: Op + Primitive>() -> Self {
-        let instantiate = |attrs: &Attrs| Ok(Semantics::Primitive(Box::new(T::from_attrs(attrs)?)));
-        Self { signature: T::signature(), is_composite: false, instantiate: Arc::new(instantiate) }
+        Self::new::<T>(false, |attrs| Ok(Semantics::Primitive(Box::new(T::from_attrs(attrs)?))))
     }
 
     /// The entry for a composite operator.
     pub fn composite<T: Op + Composite>() -> Self {
-        let instantiate = |attrs: &Attrs| Ok(Semantics::Composite(Box::new(T::from_attrs(attrs)?)));
-        Self { signature: T::signature(), is_composite: true, instantiate: Arc::new(instantiate) }
+        Self::new::<T>(true, |attrs| Ok(Semantics::Composite(Box::new(T::from_attrs(attrs)?))))
+    }
+
+    pub(crate) fn new<T: Op>(is_composite: bool, instantiate: fn(&Attrs) -> Result<Semantics>) -> Self {
+        let (ty, rules, instantiate) = (OpType::of::<T>(), Rules::default(), Arc::new(instantiate));
+        Self { signature: T::signature(), is_composite, ty, origin: Origin::User, rules, instantiate }
+    }
+
+    /// Whether it is one of Porcini's own.
+    pub fn is_builtin(&self) -> bool {
+        self.origin == Origin::Builtin
+    }
+
+    /// Whether it came with a rule of this kind.
+    pub(crate) fn has_own(&self, rule: &Rule) -> bool {
+        self.rules.has_like(rule)
+            || match rule {
+                Rule::Reference(_) => self.origin != Origin::UserWithoutReference,
+                Rule::Kernel(_) => self.is_builtin(),
+            }
     }
 }
 

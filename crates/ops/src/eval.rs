@@ -75,6 +75,16 @@ impl<'a> Eval<'a> {
         self.input_types
     }
 
+    /// The types that inference gave the results.
+    pub fn result_types(&self) -> &'a [Type] {
+        self.result_types
+    }
+
+    /// All the operands by position.
+    pub fn operands(&self) -> &'a [Option<&'a Tensor>] {
+        self.inputs
+    }
+
     /// The element type that inference gave the first result.
     pub fn dtype(&self) -> DType {
         self.result_types[0].dtype

@@ -4,7 +4,7 @@ use porcini_ir::{Attr, Dim, Dims, Graph, Node, NodeId, Symbol, Type};
 use porcini_tensor::{Context, DType, MAX_RANK, Result, Shape, bail, checked_len, ensure, error};
 use smallvec::SmallVec;
 
-use crate::{OpRegistry, Operation, Signature};
+use crate::{Kind, OpRegistry, Operation, Signature};
 
 /// The types of an operator's results.
 pub type Types = SmallVec<[Type; 1]>;
@@ -40,6 +40,16 @@ impl<'a> Infer<'a> {
     /// The operands from `first` on.
     pub fn inputs_from(&self, first: usize) -> impl Iterator<Item = &'a Type> + Clone + use<'a> {
         self.inputs.iter().skip(first).copied().flatten()
+    }
+
+    /// All the operands by position.
+    pub fn operands(&self) -> &'a [Option<&'a Type>] {
+        self.inputs
+    }
+
+    /// The operator's ports and attributes.
+    pub fn signature(&self) -> &'a Signature {
+        self.signature
     }
 
     /// The name of an operand.
@@ -149,9 +159,15 @@ pub fn infer_graph(graph: &mut Graph, registry: &OpRegistry) -> Result<()> {
 
 /// Checks one node against its operator, fills in its default attributes, and works out its results' types afresh.
 pub fn infer_node(graph: &mut Graph, registry: &OpRegistry, id: NodeId) -> Result<()> {
-    registry.get(&graph[id].op).at(|| &graph[id])?.signature.fill_defaults(graph.attrs_mut(id));
+    let signature = &registry.get(&graph[id].op).at(|| &graph[id])?.signature;
+    signature.fill_defaults(graph.attrs_mut(id));
     let mut regions = std::mem::take(graph.regions_mut(id));
     let types = infer_results(graph, registry, &graph[id], &mut regions);
+    // A host function may have become stateful since the graph was saved.
+    graph.set_stateful(
+        id,
+        graph[id].stateful || signature.kind == Kind::Stateful || regions.iter().any(Graph::is_stateful),
+    );
     *graph.regions_mut(id) = regions;
     let (types, outputs) = (types.at(|| &graph[id])?, graph[id].outputs.clone());
     ensure!(types.len() == outputs.len(), "{}: has {} results, not {}", graph[id], types.len(), outputs.len());

@@ -1,7 +1,7 @@
 //! What operators mean: the registry, inference, reference implementations, and a builder that uses them.
 //!
-//! An operator is told once, with [`op!`] and either a [`Primitive`] or a [`Composite`] implementation. This crate
-//! knows nothing of file formats, passes or fast kernels.
+//! An operator is told once, with [`op!`] and either a [`Primitive`] or a [`Composite`] implementation, or as an
+//! [`Operator`]. This crate knows nothing of file formats, passes or fast kernels.
 
 mod builder;
 pub mod builtin;
@@ -12,6 +12,7 @@ mod infer;
 mod interpret;
 mod operation;
 mod registry;
+mod user;
 
 pub use builder::{Builder, Site};
 pub use define::{Composite, Kind, Op, OpDef, Port, Primitive, Semantics, Signature};
@@ -20,7 +21,10 @@ pub use expr::{Expr, Exprs};
 pub use infer::{Infer, Types, axis_index, broadcast_dims, infer_graph, infer_node, operand_type};
 pub use interpret::Interpreter;
 pub use operation::Operation;
-pub use registry::OpRegistry;
+pub use registry::{IfTaken, OpRegistry};
+pub use user::{
+    Call, Implementation, ImportRule, Key, OpType, Operand, Operator, Output, PortId, Rule, SourceNode, UserCode,
+};
 
 /// What the macros of this crate expand to refer to.
 #[doc(hidden)]

@@ -3,11 +3,12 @@
 
 use std::sync::Arc;
 
-use porcini_ir::{Attr, Dim, Graph, Node, Type};
-use porcini_tensor::{Result, Tensor, bail, ensure};
+use porcini_ir::{Attr, Attrs, Dim, Graph, Node, Type};
+use porcini_tensor::{DType, Result, Tensor, bail, ensure};
 use smallvec::SmallVec;
 
 use crate::eval::NoRegions;
+use crate::user::checked;
 use crate::{
     Builder, Eval, Expr, Exprs, Infer, Interpreter, Kind, OpDef, OpRegistry, Regions, Semantics, Site, Tensors, Types,
 };
@@ -18,6 +19,8 @@ type Operands<T> = SmallVec<[Option<T>; 6]>;
 pub struct Operation {
     def: Arc<OpDef>,
     semantics: Semantics,
+    /// Kept only if a user's code may need them.
+    attrs: Attrs,
     /// The operands that became attributes, by position.
     const_inputs: Vec<(usize, Type)>,
 }
@@ -30,7 +33,8 @@ impl Operation {
         let mut const_inputs = Vec::new();
         for (name, attr) in node.attrs.iter().filter(|(name, _)| !def.signature.attrs.iter().any(|a| a.0 == **name)) {
             let Some(index) = ports.iter().position(|port| port.is_const_input && port.name == *name) else {
-                bail!("has no attribute `{name}`");
+                ensure!(def.signature.takes_any_attrs, "has no attribute `{name}`");
+                continue;
             };
             let Attr::Tensor(tensor) = attr else { bail!("`{name}` must be a tensor, not {attr}") };
             ensure!(node.input(index).is_none(), "`{name}` is both an input and an attribute");
@@ -45,7 +49,9 @@ impl Operation {
             let needed = !port.is_optional || (port.is_variadic && index < count);
             ensure!(given || !needed, "the input `{}` is missing", port.name);
         }
-        Ok(Self { semantics: (def.instantiate)(&node.attrs)?, def, const_inputs })
+        let has_rules = registry.rules(&def).any(|rules| rules.reference.is_some() || rules.kernel.is_some());
+        let attrs = if has_rules { node.attrs.clone() } else { Attrs::default() };
+        Ok(Self { semantics: (def.instantiate)(&node.attrs)?, attrs, def, const_inputs })
     }
 
     /// The operator's entry in the registry.
@@ -56,20 +62,11 @@ impl Operation {
     /// Checks the operands and describes the results. Regions are given the types that they will be run with.
     pub fn infer(&self, registry: &OpRegistry, inputs: &[Option<&Type>], regions: &mut [Graph]) -> Result<Types> {
         let inputs = self.complete(inputs, |ty| ty);
-        let Semantics::Primitive(primitive) = &self.semantics else {
-            let expansion = self.expansion(registry, &inputs)?;
-            let mut shared = Vec::new();
-            inputs.iter().flatten().for_each(|ty| ty.for_each_symbol(&mut |symbol| shared.push(symbol.clone())));
-            let outside = |symbol: &_| if shared.contains(symbol) { symbol.clone().into() } else { Dim::Unknown };
-            return expansion.outputs().iter().map(|output| expansion.ty(output.value).substitute(&outside)).collect();
-        };
-        let types = primitive.infer(&mut Infer::new(registry, &self.def.signature, &inputs, regions))?;
-        for ty in &types {
-            crate::infer::check_limits(ty)?;
-        }
+        let types = self.infer_types(registry, &inputs, regions)?;
         // Small constant results are worked out now, since they may decide a later shape.
         let is_small = |ty: &Type| ty.count().size().is_some_and(|len| len <= Type::MAX_TRACKED_LEN);
         let is_foldable = regions.is_empty()
+            && !self.def.is_composite
             && self.def.signature.kind != Kind::Stateful
             && inputs.iter().flatten().all(|ty| ty.as_constant().is_some() && is_small(ty))
             && types.iter().all(|ty| is_small(ty) && !ty.dtype.is_container())
@@ -77,29 +74,83 @@ impl Operation {
         if is_foldable {
             let tensors: Operands<_> = inputs.iter().map(|ty| ty.and_then(Type::as_constant)).collect();
             // A fault, such as an index out of range, is left for a run to report: the node may never be reached.
-            if let Ok(results) = primitive.eval(&Eval::new(&tensors, &inputs, &types, &NoRegions)) {
+            if let Ok(results) = self.compute(registry, &tensors, &inputs, &types, &NoRegions) {
                 return Ok(results.into_iter().map(Type::constant).collect());
             }
         }
         Ok(types)
     }
 
+    /// [`Operation::infer`] for operands that include those which became attributes, with nothing evaluated.
+    pub fn infer_types(&self, registry: &OpRegistry, inputs: &[Option<&Type>], regions: &mut [Graph]) -> Result<Types> {
+        let signature = &self.def.signature;
+        let mut types: Types = match &self.semantics {
+            Semantics::Primitive(primitive) => {
+                primitive.infer(&mut Infer::new(registry, signature, inputs, regions))?
+            }
+            Semantics::Composite(_) => {
+                let expansion = self.expansion(registry, inputs)?;
+                let hides_state = signature.kind != Kind::Stateful && expansion.is_stateful();
+                ensure!(!hides_state, "its expansion is stateful, so it must be declared stateful");
+                expansion.outputs().iter().map(|output| expansion.ty(output.value).clone()).collect()
+            }
+        };
+        if self.def.is_composite || !self.def.is_builtin() {
+            let (count, most) = (types.len(), signature.outputs.len());
+            let is_open = signature.outputs.iter().any(|port| port.is_variadic || port.is_optional);
+            ensure!(is_open || count == most, "it declares {most} results, but inference gave {count}");
+            // Only the operands' symbols mean anything outside.
+            let mut shared = Vec::new();
+            inputs.iter().flatten().for_each(|ty| ty.for_each_symbol(&mut |symbol| shared.push(symbol.clone())));
+            let outside = |symbol: &_| if shared.contains(symbol) { symbol.clone().into() } else { Dim::Unknown };
+            types = types.iter().map(|ty| ty.substitute(&outside)).collect::<Result<_>>()?;
+        }
+        let is_replaced = self.def.is_builtin() && registry.reference(&self.def, first_dtype(inputs)).is_some();
+        if is_replaced || signature.kind == Kind::Stateful {
+            types.iter_mut().for_each(|ty| *ty = ty.without_value());
+        }
+        types.iter().try_for_each(crate::infer::check_limits)?;
+        Ok(types)
+    }
+
     /// Runs the reference implementation.
     pub fn eval(&self, registry: &OpRegistry, inputs: &[Option<&Tensor>], regions: &dyn Regions) -> Result<Tensors> {
-        let inputs = self.complete(inputs, |ty| ty.as_constant().expect("`bind` made it from a tensor"));
+        let inputs = self.complete_tensors(inputs);
         let types: Operands<Type> = inputs.iter().map(|tensor| tensor.map(Type::describing)).collect();
         let types: Operands<&Type> = types.iter().map(Option::as_ref).collect();
-        let Semantics::Primitive(primitive) = &self.semantics else {
-            let given: Vec<&Tensor> = inputs.iter().copied().flatten().collect();
-            return Interpreter::new(registry).hiding_nodes().run(&self.expansion(registry, &types)?, &given);
+        // Regions were checked when their graph was built, and check their own inputs, as a formula does.
+        let is_formula = self.def.is_composite && registry.reference(&self.def, first_dtype(&types)).is_none();
+        let results = match is_formula || regions.count() > 0 {
+            true => Types::new(),
+            false => self.infer_types(registry, &types, &mut [])?,
         };
-        // Regions were checked when their graph was built, and check their own inputs.
-        let results = match regions.count() {
-            0 => primitive.infer(&mut Infer::new(registry, &self.def.signature, &types, &mut []))?,
-            _ => Types::new(),
-        };
-        results.iter().try_for_each(crate::infer::check_limits)?;
-        primitive.eval(&Eval::new(&inputs, &types, &results, regions))
+        self.compute(registry, &inputs, &types, &results, regions)
+    }
+
+    fn compute(
+        &self,
+        registry: &OpRegistry,
+        inputs: &[Option<&Tensor>],
+        types: &[Option<&Type>],
+        results: &[Type],
+        regions: &dyn Regions,
+    ) -> Result<Tensors> {
+        match (registry.reference(&self.def, first_dtype(types)), &self.semantics) {
+            (Some(code), _) => code.prepare(&self.attrs)?.run(inputs, types, results),
+            (None, Semantics::Composite(_)) => {
+                let given: Vec<&Tensor> = inputs.iter().copied().flatten().collect();
+                Interpreter::new(registry).hiding_nodes().run(&self.expansion(registry, types)?, &given)
+            }
+            (None, Semantics::Primitive(primitive)) => {
+                let tensors = primitive.eval(&Eval::new(inputs, types, results, regions))?;
+                if self.def.is_builtin() || regions.count() > 0 { Ok(tensors) } else { checked(tensors, results) }
+            }
+        }
+    }
+
+    /// The operands with those that became attributes back in their places.
+    pub fn complete_tensors<'a>(&'a self, inputs: &[Option<&'a Tensor>]) -> SmallVec<[Option<&'a Tensor>; 6]> {
+        self.complete(inputs, |ty| ty.as_constant().expect("`bind` made it from a tensor"))
     }
 
     /// Builds a composite's formula on these operands.
@@ -119,7 +170,6 @@ impl Operation {
         Ok(graph)
     }
 
-    /// The operands with those that became attributes back in their places.
     fn complete<'a, T>(&'a self, inputs: &[Option<&'a T>], view: impl Fn(&'a Type) -> &'a T) -> Operands<&'a T> {
         let mut all: Operands<_> = inputs.into();
         for (index, ty) in &self.const_inputs {
@@ -128,4 +178,8 @@ impl Operation {
         }
         all
     }
+}
+
+fn first_dtype(operands: &[Option<&Type>]) -> Option<DType> {
+    operands.first().copied().flatten().map(|ty| ty.dtype)
 }

@@ -13,6 +13,7 @@
 //!
 //! This crate is the whole of Porcini's Rust API. The crates behind it are free to change.
 
+mod build;
 pub mod check;
 mod compile;
 mod io;

@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
-use porcini_ops::{OpDef, OpRegistry};
-use porcini_tensor::Result;
+use porcini_formats::onnx;
+use porcini_ops::{Exprs, IfTaken, Key, OpDef, OpRegistry, Rule, SourceNode};
+use porcini_tensor::{Error, Result, ensure};
 use porcini_transform::{PassDef, PassRegistry, Position};
 
 /// The built-in operators and passes, plus any that are added. It is a value: there is no global one.
@@ -29,9 +30,43 @@ impl Registry {
         &self.passes
     }
 
-    /// Adds an operator. A name that is taken is an error.
-    pub fn add_op(&mut self, def: OpDef) -> Result<()> {
-        Arc::make_mut(&mut self.ops).register(def)
+    /// Adds an operator or a host function, and gives its type. A name that is taken, by one of ours or by one that an
+    /// importer reads, is an error.
+    pub fn add_op(&mut self, def: impl TryInto<OpDef, Error: Into<Error>>) -> Result<Key> {
+        self.set_op(def, IfTaken::Refuse)
+    }
+
+    /// [`Registry::add_op`], which may take the place of another.
+    pub fn set_op(&mut self, def: impl TryInto<OpDef, Error: Into<Error>>, if_taken: IfTaken) -> Result<Key> {
+        let def = def.try_into().map_err(Into::into)?;
+        let (key, name) = (Key::from(&def), &def.signature.name);
+        let is_free = if_taken == IfTaken::Replace || !onnx::operators().contains(&**name);
+        ensure!(is_free, "the operator {name} is already registered; replace it explicitly");
+        Arc::make_mut(&mut self.ops).register(def, if_taken).map(|()| key)
+    }
+
+    /// Adds a rule for an operator's type or name. It is an error if the operator has such a rule.
+    pub fn add_rule(&mut self, key: impl Into<Key>, rule: Rule) -> Result<()> {
+        self.set_rule(key, rule, IfTaken::Refuse)
+    }
+
+    /// [`Registry::add_rule`], which may take the place of another, even a built-in's.
+    pub fn set_rule(&mut self, key: impl Into<Key>, rule: Rule, if_taken: IfTaken) -> Result<()> {
+        Arc::make_mut(&mut self.ops).set_rule(key.into(), rule, if_taken)
+    }
+
+    /// Says how an operator of a file format, such as `onnx`, is built from ours.
+    pub fn set_import(
+        &mut self,
+        format: &str,
+        op: &str,
+        if_taken: IfTaken,
+        rule: impl for<'b> Fn(&SourceNode<'b>) -> Result<Exprs<'b>> + Send + Sync + 'static,
+    ) -> Result<()> {
+        ensure!(format == "onnx", Unsupported: "the format {format:?} takes no import rules; \"onnx\" does");
+        let is_free = if_taken == IfTaken::Replace || !onnx::operators().contains(op);
+        ensure!(is_free, "{op} of {format} already has an import rule; replace it explicitly");
+        Arc::make_mut(&mut self.ops).set_import(format, op, Arc::new(rule), if_taken)
     }
 
     /// Adds a pass without scheduling it. A name that is taken is an error.

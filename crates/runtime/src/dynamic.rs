@@ -4,9 +4,10 @@ use std::borrow::Cow;
 
 use porcini_ir::{Graph, Node, Symbol, Type};
 use porcini_ops::builtin::If;
-use porcini_ops::{Op, Operation, Regions, Tensors};
+use porcini_ops::{Op, Operation, Regions, Tensors, UserCode};
 use porcini_tensor::{Result, Tensor, error};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::Executable;
 use crate::executable::Target;
@@ -14,6 +15,7 @@ use crate::frame::{Entry, Exit, Frame};
 use crate::kernel::Place;
 use crate::specialise::Specialiser;
 use crate::stage::Label;
+use crate::user::UserStep;
 
 pub(crate) struct DynamicStep {
     pub(crate) label: Label,
@@ -29,6 +31,7 @@ pub(crate) struct Body {
     operation: Operation,
     regions: CompiledRegions,
     specialiser: Option<Specialiser>,
+    user: Option<UserStep>,
 }
 
 impl Body {
@@ -42,12 +45,16 @@ impl Body {
                 .transpose()
         };
         let regions = CompiledRegions(node.regions.iter().enumerate().map(compile).collect::<Result<_>>()?);
-        let specialises = target.specialises && node.regions.is_empty() && !node.stateful;
+        let user = UserCode::of(graph, &target.ops, node)?.map(|code| UserStep::new(graph, node, code));
+        let specialises = target.specialises && user.is_none() && node.regions.is_empty() && !node.stateful;
         let specialiser = specialises.then(|| Specialiser::new(graph, node, &operation, target));
-        Ok(Self { operation, regions, specialiser })
+        Ok(Self { operation, regions, specialiser, user })
     }
 
     fn run(&self, operands: &[Option<&Tensor>], target: &Target) -> Result<Tensors> {
+        if let Some(user) = &self.user {
+            return user.run(&self.operation, &target.ops, operands);
+        }
         let compiled = self.specialiser.as_ref().and_then(|specialiser| specialiser.run(operands));
         compiled.unwrap_or_else(|| self.operation.eval(&target.ops, operands, &self.regions))
     }
@@ -56,8 +63,9 @@ impl Body {
 impl DynamicStep {
     pub(crate) fn run(&self, frame: &mut Frame, symbols: &FxHashMap<Symbol, usize>, target: &Target) -> Result<()> {
         let operands = self.operands.iter().map(|exit| exit.as_ref().map(|exit| frame.exit(exit, symbols)).transpose());
-        let operands = operands.collect::<Result<Vec<_>>>()?;
-        let results = self.body.run(&operands.iter().map(Option::as_deref).collect::<Vec<_>>(), target)?;
+        let operands = operands.collect::<Result<SmallVec<[_; 4]>>>()?;
+        let results = self.body.run(&operands.iter().map(Option::as_deref).collect::<SmallVec<[_; 4]>>(), target)?;
+        drop(operands);
         self.results.iter().zip(results).try_for_each(|(entry, tensor)| frame.enter(entry, Cow::Owned(tensor)))?;
         frame.release(&self.releases);
         Ok(())

@@ -31,6 +31,7 @@ mod specialise;
 mod stage;
 mod stages;
 mod store;
+mod user;
 mod view;
 
 pub use cache::Cache;

@@ -3,10 +3,11 @@
 use porcini_ir::{Graph, Node, NodeId, Symbol, Type};
 use porcini_kernels::Exactness;
 use porcini_ops::OpRegistry;
-use porcini_tensor::{Result, ensure};
+use porcini_tensor::{Context, Result, ensure};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::deciding::deciding_nodes;
+use crate::user::returns_results;
 
 /// The nodes of a graph by stage, and its symbols.
 pub(crate) struct Stages {
@@ -37,7 +38,7 @@ impl Stages {
         for (id, node) in graph.nodes() {
             let learns = node.outputs.iter().fold(false, |learns, &output| this.learn(graph.ty(output)) | learns);
             learning.extend(learns.then_some(id));
-            if learns || !can_be_planned(graph, node) {
+            if learns || !can_be_planned(graph, node) || returns_results(graph, ops, node).at(|| node)? {
                 this.stages.push(StageNodes { dynamic: Some(id), ..std::mem::take(&mut stage) });
             } else {
                 stage.planned.push(id);

@@ -1,6 +1,7 @@
 //! The error type. Whoever finds a fault says what is wrong; each caller adds where.
 
 use std::fmt;
+use std::sync::Arc;
 
 /// A result whose error is Porcini's.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -19,6 +20,8 @@ pub enum ErrorKind {
     Limit,
     /// The operating system refused to read or write.
     Io,
+    /// A user's own code, such as a host function or a pass, failed. [`std::error::Error::source`] gives its error.
+    Callback,
 }
 
 /// A refusal, with a message that names the place and the numbers.
@@ -26,12 +29,18 @@ pub enum ErrorKind {
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    cause: Option<Arc<dyn std::error::Error + Send + Sync>>,
 }
 
 impl Error {
     /// An error of the given kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), cause: None }
+    }
+
+    /// An error of a user's own code, which stays reachable as this one's source.
+    pub fn callback(cause: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Self { kind: ErrorKind::Callback, message: cause.to_string(), cause: Some(Arc::new(cause)) }
     }
 
     /// What sort of fault this is.
@@ -42,7 +51,7 @@ impl Error {
     /// Puts the place where the fault was found in front of the message.
     #[must_use]
     pub fn at(self, place: impl fmt::Display) -> Self {
-        Self { kind: self.kind, message: format!("{place}: {}", self.message) }
+        Self { message: format!("{place}: {}", self.message), ..self }
     }
 }
 
@@ -52,11 +61,21 @@ impl fmt::Display for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.cause.as_deref().map(|cause| cause as _)
+    }
+}
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
         Self::new(ErrorKind::Io, error.to_string())
+    }
+}
+
+impl From<std::convert::Infallible> for Error {
+    fn from(never: std::convert::Infallible) -> Self {
+        match never {}
     }
 }
 

@@ -3,13 +3,17 @@
 //! Every pass leaves a graph of ordinary operators that gives the same answer, up to rounding. This crate knows
 //! nothing of files or of the CPU.
 
+mod editor;
 mod lower;
 mod passes;
+mod pattern;
 mod pipeline;
 mod registry;
 mod rewriter;
 
+pub use editor::{Editor, editing};
 pub use lower::{Backend, lower};
+pub use pattern::{Match, Pattern};
 pub use pipeline::Observer;
 pub use registry::{Pass, PassDef, PassRegistry, Position, Step};
 pub use rewriter::{Rewriter, Rule};

@@ -19,13 +19,18 @@ pub struct Backend<'a> {
 
 /// Lowers one graph, but not its regions, and leaves it freshly inferred. Arithmetic on 16-bit floats becomes `f32`.
 pub fn lower(graph: &mut Graph, ops: &OpRegistry, backend: &Backend) -> Result<()> {
+    ops.seal(graph);
     let mut widener = widen::Widener::default();
     let mut changed = Rewriter::new(graph, ops).apply_with(|rw, id| {
+        if ops.implementation(rw, &rw[id]).is_some() {
+            return None;
+        }
         let expands = |rw: &Rewriter| ops.get(&rw[id].op).is_ok_and(|def| def.is_composite) && !(backend.keeps)(rw, id);
         let own = widener.widen(rw, id).or_else(|| backend.rules.iter().find_map(|rule| rule(rw, id)));
         own.or_else(|| expands(rw).then(|| rw.expand(id)))
     })?;
     if changed {
+        ops.seal(graph);
         fold::fold(graph, ops)?;
         Rewriter::new(graph, ops).apply(&[simplify::RULES, transposes::RULES].concat())?;
     }
@@ -36,5 +41,7 @@ pub fn lower(graph: &mut Graph, ops: &OpRegistry, backend: &Backend) -> Result<(
         cleanup::merge_common_subexpressions(graph, ops)?;
     }
     cleanup::remove_dead_code(graph, ops)?;
-    infer_graph(graph, ops)
+    ops.seal(graph);
+    infer_graph(graph, ops)?;
+    ops.check_implemented(graph)
 }

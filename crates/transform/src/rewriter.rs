@@ -158,7 +158,7 @@ pub(crate) fn is_dead(graph: &Graph, id: NodeId) -> bool {
 }
 
 /// Whether one value could have both types.
-fn is_compatible(a: &Type, b: &Type) -> bool {
+pub(crate) fn is_compatible(a: &Type, b: &Type) -> bool {
     let sizes_agree =
         a.dims.as_ref().zip(b.dims.as_ref()).is_none_or(|(a, b)| {
             a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a == b || a.equals(b) != Some(false))

@@ -23,6 +23,7 @@ pub fn read(file: FileBytes, ops: &OpRegistry, target: &str, threads: usize) -> 
     let manifest = manifest.map_err(|fault| error!("the manifest is not valid: {fault}"))?;
 
     let mut graph = frame.graph(manifest.graph)?;
+    ops.check_known(&graph)?;
     graph.verify()?;
     infer_graph(&mut graph, ops)?;
     let declared = manifest.declared_outputs.iter().map(|ty| (!ty.is_empty()).then(|| ty.parse()).transpose());

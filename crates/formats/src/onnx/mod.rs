@@ -8,6 +8,7 @@ mod proto;
 mod scope;
 mod tensor;
 mod translate;
+mod user;
 mod value;
 
 use std::cell::Cell;
@@ -117,7 +118,7 @@ fn domain_name(domain: &str) -> &str {
 /// How an operator is named in messages and in the table of translations: `Conv`, or `com.example::Thing`.
 fn qualified_name(node: &NodeProto) -> String {
     match domain_name(&node.domain) {
-        "" => node.op_type.clone(),
+        "" | user::DOMAIN => node.op_type.clone(),
         domain => format!("{domain}::{}", node.op_type),
     }
 }
@@ -125,7 +126,12 @@ fn qualified_name(node: &NodeProto) -> String {
 impl Importer<'_> {
     fn translation(&self, node: &NodeProto) -> Option<Translate> {
         let call: Translate = |n| n.call_function();
-        self.translations.get(&qualified_name(node)).or_else(|| self.functions.called_by(node).map(|_| call))
+        self.operator(&qualified_name(node)).or_else(|| self.functions.called_by(node).map(|_| call))
+    }
+
+    /// A user's reading comes before ours.
+    fn operator(&self, name: &str) -> Option<Translate> {
+        user::translation(self.registry, name).or_else(|| self.translations.get(name))
     }
 
     /// Lists every operator that has no translation, so that users do not meet them one at a time.
@@ -136,7 +142,7 @@ impl Importer<'_> {
             for node in nodes {
                 pending.extend(node.subgraphs().map(|graph| &graph.node));
                 let name = qualified_name(node);
-                match (self.translations.get(&name), self.functions.called_by(node)) {
+                match (self.operator(&name), self.functions.called_by(node)) {
                     (None, None) => unknown.entry(name).or_default().push(node.label()),
                     (None, Some(function)) if called.insert((name.clone(), &node.overload)) => {
                         pending.push(&function.node)

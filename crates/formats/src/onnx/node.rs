@@ -72,6 +72,22 @@ impl<'b> OnnxNode<'b> {
         self.proto.output.iter().skip(index).any(|name| !name.is_empty())
     }
 
+    /// Its operator's qualified name.
+    pub(super) fn op(&self) -> String {
+        super::qualified_name(self.proto)
+    }
+
+    /// Every attribute.
+    pub(super) fn attrs(&self) -> Result<Attrs> {
+        let mut attrs = Attrs::default();
+        for proto in &self.proto.attribute {
+            ensure!(proto.g.is_none(), Unsupported: "`{}` is a graph, which a user's operator cannot take", proto.name);
+            attrs.set(&*proto.name, self.convert(proto).at(|| format!("the attribute `{}`", proto.name))?);
+        }
+        self.attributes_read.borrow_mut().fill(true);
+        Ok(attrs)
+    }
+
     /// Whether the node has an attribute.
     pub(super) fn has(&self, name: &str) -> bool {
         self.proto.attribute.iter().any(|attribute| attribute.name == name)

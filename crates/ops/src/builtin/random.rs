@@ -1,6 +1,6 @@
 //! Random numbers. Every other distribution is a formula of the uniform one.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
 use fastrand::Rng;
 
@@ -23,7 +23,7 @@ pub(super) fn defs() -> Vec<OpDef> {
         let rng = Mutex::new(seed.map_or_else(Rng::new, |seed| Rng::with_seed(seed as u64)));
         Ok(Semantics::Primitive(Box::new(Generator { dtype, rng })))
     };
-    vec![OpDef { signature: Random::signature(), is_composite: false, instantiate: Arc::new(instantiate) }]
+    vec![OpDef::new::<Random>(false, instantiate)]
 }
 
 /// A [`Random`] node with its state, which moves on with each run.

@@ -4,6 +4,7 @@ mod allocation;
 mod chains;
 mod check;
 mod differential;
+mod extend;
 mod generate;
 mod manual;
 mod operators;

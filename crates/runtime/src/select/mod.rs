@@ -166,7 +166,8 @@ impl<'a> Selector<'a> {
     }
 
     fn choose(&mut self, id: NodeId) -> Result<Choice> {
-        let kernel = RULES.iter().find_map(|rule| rule(self, id)).map_or_else(|| reference::select(self, id), Ok)?;
+        let rules = if self.ops.implementation(self.graph, &self.graph[id]).is_some() { &[] } else { RULES };
+        let kernel = rules.iter().find_map(|rule| rule(self, id)).map_or_else(|| reference::select(self, id), Ok)?;
         let mut nodes = std::mem::take(&mut self.fused);
         if nodes.is_empty() {
             nodes.push(id);

@@ -1,20 +1,26 @@
-//! The fallback for a node that no kernel takes: its operator's reference implementation.
+//! The fallback for a node that no built-in kernel takes: a user's code, or its operator's reference implementation.
 
 use std::sync::Arc;
 
-use porcini_ops::{NoRegions, OpRegistry, Operation};
-use porcini_tensor::{TensorRef, ensure};
+use porcini_ops::{NoRegions, OpRegistry, Operation, UserCode};
+use porcini_tensor::{Tensor, TensorRef, ensure};
 
 use super::prelude::*;
+use crate::user::{Source, UserKernel};
 
 pub(super) fn select(selector: &mut Selector, id: NodeId) -> Result<Box<dyn Kernel>> {
     let node = &selector.graph[id];
-    let operands = node.inputs.iter().map(|input| input.map(|value| selector.read(value))).collect();
-    Ok(Box::new(Reference {
-        operation: Operation::bind(selector.ops, node)?,
-        operands,
-        ops: selector.target.ops.clone(),
-    }))
+    let operation = Operation::bind(selector.ops, node)?;
+    let operands: Vec<_> = node.inputs.iter().map(|input| input.map(|value| selector.read(value))).collect();
+    let Some(code) = UserCode::of(selector.graph, selector.ops, node)? else {
+        return Ok(Box::new(Reference { operation, operands, ops: selector.target.ops.clone() }));
+    };
+    let attributes = operation.complete_tensors(&vec![None; operands.len()]);
+    let source = |(index, attribute): (usize, Option<&Tensor>)| match attribute {
+        Some(tensor) => tensor.to_owned_memory().map(|tensor| Some(Source::Attribute(tensor))),
+        None => Ok(operands.get(index).copied().flatten().map(Source::Step)),
+    };
+    Ok(Box::new(UserKernel { code, operands: attributes.into_iter().enumerate().map(source).collect::<Result<_>>()? }))
 }
 
 struct Reference {
