@@ -5,6 +5,7 @@
 
 from porcini._errors import (
     ArgumentTypeError,
+    CallbackError,
     Error,
     FileError,
     InputError,
@@ -14,8 +15,11 @@ from porcini._errors import (
     MissingFileError,
     UnsupportedError,
 )
+from porcini._graph import Graph, Match, Node
 from porcini._load import load
-from porcini._porcini import Graph, Model, Node, TensorInfo, __version__
+from porcini._porcini import Dim, Model, Operator, TensorInfo, Type, __version__
+from porcini._registry import Registry, SourceNode
+from porcini._value import Value
 from porcini._session import InferenceSession, ModelMetadata, NodeArg
 from porcini._session_options import (
     ExecutionMode,
@@ -29,6 +33,7 @@ from porcini._session_options import (
 
 __all__ = [
     "ArgumentTypeError",
+    "CallbackError", "Dim", "Match", "Operator", "Registry", "SourceNode", "Type", "Value",
     "Error",
     "ExecutionMode",
     "FileError",

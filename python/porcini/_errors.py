@@ -41,5 +41,9 @@ class MissingFileError(FileError, FileNotFoundError):
     """There is no file at the path."""
 
 
+class CallbackError(Error, RuntimeError):
+    """A user's own function, pass or plug-in failed. `__cause__` is its exception, with its traceback."""
+
+
 class InternalError(Error, RuntimeError):
     """A fault in Porcini itself."""

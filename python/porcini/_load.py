@@ -2,10 +2,13 @@
 
 import os
 import sys
-from typing import SupportsIndex
+from typing import TYPE_CHECKING, SupportsIndex
 
 from porcini import _porcini
 from porcini._errors import ArgumentTypeError, InvalidError
+
+if TYPE_CHECKING:
+    from porcini._registry import Registry
 
 
 def load(
@@ -13,6 +16,7 @@ def load(
     threads: SupportsIndex | None = None,
     precision: str = "f32",
     *,
+    registry: "Registry | None" = None,
     isa: str | None = None,
 ) -> _porcini.Model:
     """Loads and compiles a model. Its format is told from its contents.
@@ -21,14 +25,24 @@ def load(
         path_or_bytes: The path of a model file, or the file's contents.
         threads: How many threads a run computes on. By default, as many as this process may use.
         precision: The arithmetic to compute in.
+        registry: The operators and passes. By default, the built-ins.
         isa: The instruction set: "portable", "avx2" or "avx512". By default, the one that the environment variable
             `PORCINI_ISA` names, or else the best that this CPU has.
     """
+    tables = getattr(registry, "_tables", registry)
+    if not isinstance(tables, _porcini.Registry | None):
+        raise _wrong_type("registry must be a porcini.Registry or None", registry)
+    return compile_source(_source(path_or_bytes), tables, threads, precision, isa)
+
+
+def compile_source(
+    source: str | bytes | _porcini.Editor, tables: _porcini.Registry | None, threads: object, precision: object, isa: object
+) -> _porcini.Model:
     if not isinstance(precision, str):
         raise _wrong_type("precision must be a str", precision)
     if not isinstance(isa, str | None):
         raise _wrong_type("isa must be a str or None", isa)
-    return _porcini.load(_source(path_or_bytes), _thread_count(threads), precision, isa)
+    return _porcini.load(source, _thread_count(threads), precision, isa, tables)
 
 
 def _source(path_or_bytes: object) -> str | bytes:

@@ -334,6 +334,15 @@ impl Graph {
         Symbol::Fresh(self.fresh_symbols - 1)
     }
 
+    /// Names each node that has no name after its operator and its position, as in `Relu_3`.
+    pub fn name_nodes(&mut self) {
+        for (position, id) in self.node_ids().into_iter().enumerate() {
+            if self[id].provenance.name.is_empty() {
+                self.provenance_mut(id).name = format!("{}_{position}", self[id].op).into();
+            }
+        }
+    }
+
     /// Changes a node's operator.
     pub fn set_op(&mut self, id: NodeId, op: impl Into<Name>) {
         self.link_mut(id).node.op = op.into();

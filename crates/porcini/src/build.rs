@@ -1,10 +1,12 @@
 //! Building a model from nothing.
 
+use std::sync::Arc;
+
 use porcini_ir::Graph;
 use porcini_ops::{Builder, Exprs, Site};
 use porcini_tensor::Result;
 
-use crate::{Model, Options};
+use crate::{Model, Options, Registry};
 
 impl Model {
     /// Compiles the graph that `build` describes.
@@ -25,6 +27,12 @@ impl Model {
     pub fn build(options: &Options, build: impl for<'b> FnOnce(&'b Builder<'b>) -> Result<()>) -> Result<Self> {
         let (mut graph, registry) = (Graph::default(), options.registry.clone().unwrap_or_default());
         Builder::edit(&mut graph, registry.ops(), Site::default(), |b| build(b).map(|()| Exprs::new()))?;
+        graph.name_nodes();
         Self::from_graph(graph, &Options { registry: Some(registry), ..options.clone() })
+    }
+
+    /// The operators and passes that it was compiled with.
+    pub fn registry(&self) -> &Arc<Registry> {
+        &self.compiler.registry
     }
 }

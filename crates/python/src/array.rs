@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::{ptr, slice};
 
-use numpy::npyffi::{self, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp};
+use numpy::npyffi::{self, NPY_ARRAY_OWNDATA, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp};
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
 use porcini::{DType, Tensor, TensorRef};
 use pyo3::intern;
@@ -12,7 +12,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::PyType;
 use smallvec::SmallVec;
 
-use crate::error::exception;
+use crate::error::{exception, wrong_type};
 use crate::{dtype, object};
 
 /// A row-major array in native byte order.
@@ -59,6 +59,50 @@ pub fn from_object<'py>(value: &Bound<'py, PyAny>) -> PyResult<Option<Bound<'py,
         return Ok(None);
     }
     Ok(Some(value.call_method0(intern!(py, "__array__"))?.cast_into()?))
+}
+
+/// A copy of an array or a NumPy scalar.
+pub fn to_tensor(value: &Bound<'_, PyAny>) -> PyResult<Tensor> {
+    let array = from_object(value)?.ok_or_else(|| wrong_type("expected a NumPy array", value))?;
+    match DenseArray::new(array.clone())? {
+        Some(dense) => dense.tensor()?.to_owned_memory().map_err(exception),
+        None => object::from_strings(&array, "an array"),
+    }
+}
+
+/// [`to_tensor`], which takes over the memory of a large array that nothing else refers to.
+pub fn into_tensor(value: Bound<'_, PyAny>) -> PyResult<Tensor> {
+    const MIN_TAKEN_BYTES: usize = 4096;
+    // SAFETY: `value` is a live object.
+    let is_ours = unsafe { pyo3::ffi::Py_REFCNT(value.as_ptr()) } == 1;
+    let dense = value.cast::<PyUntypedArray>().ok().filter(|_| is_ours).cloned().map(DenseArray::new).transpose()?;
+    let Some(dense) = dense.flatten() else { return to_tensor(&value) };
+    // SAFETY: the array is live, and this reads one of its fields.
+    let owns_data = unsafe { (*dense.array.as_array_ptr()).fields.flags } & NPY_ARRAY_OWNDATA != 0;
+    let lent = dense.tensor()?;
+    if !owns_data || lent.bytes().len() < MIN_TAKEN_BYTES {
+        return lent.to_owned_memory().map_err(exception);
+    }
+    let taken = Taken {
+        data: lent.bytes().as_ptr().expose_provenance(),
+        len: lent.bytes().len(),
+        _array: dense.array.clone().unbind(),
+    };
+    Tensor::from_bytes(lent.dtype(), lent.shape(), bytes::Bytes::from_owner(taken)).map_err(exception)
+}
+
+/// An array that only a tensor refers to.
+struct Taken {
+    data: usize,
+    len: usize,
+    _array: Py<PyUntypedArray>,
+}
+
+impl AsRef<[u8]> for Taken {
+    fn as_ref(&self) -> &[u8] {
+        // SAFETY: the array owns these bytes and is kept alive, and no Python code can reach it to change them.
+        unsafe { slice::from_raw_parts(ptr::with_exposed_provenance(self.data), self.len) }
+    }
 }
 
 /// The base of an array, which keeps its elements alive.

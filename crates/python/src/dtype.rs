@@ -6,7 +6,7 @@ use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 
-use crate::error::UnsupportedError;
+use crate::error::{UnsupportedError, wrong_type};
 
 /// NumPy's type for each of [`DType::ALL`], looked up when it is first needed.
 static DESCRIPTORS: [PyOnceLock<Py<PyArrayDescr>>; DType::ALL.len()] = [const { PyOnceLock::new() }; _];
@@ -39,4 +39,10 @@ pub fn from_numpy(descriptor: &Bound<'_, PyArrayDescr>) -> PyResult<Option<DType
     // NumPy takes longer to work out a name than a small model takes to run, so the type is remembered.
     let dtype = descriptor.getattr(intern!(py, "name"))?.extract::<&str>()?.parse().ok();
     dtype.map(|dtype| to_numpy(py, dtype).map(|_| dtype)).transpose()
+}
+
+/// Our type for anything that NumPy takes as a dtype.
+pub fn from_object(value: &Bound<'_, PyAny>) -> PyResult<DType> {
+    let descriptor = PyArrayDescr::new(value.py(), value).map_err(|_| wrong_type("expected a NumPy dtype", value))?;
+    from_numpy(&descriptor)?.ok_or_else(|| UnsupportedError::new_err(format!("the type {descriptor} is not supported")))
 }

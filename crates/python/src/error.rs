@@ -1,13 +1,17 @@
 //! How errors and panics become the exceptions of `python/porcini/_errors.py`.
 
+use std::error::Error as _;
+use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use porcini::ErrorKind;
+use pyo3::exceptions::PyException;
 use pyo3::import_exception;
 use pyo3::prelude::*;
 
 import_exception!(porcini._errors, Error);
 import_exception!(porcini._errors, ArgumentTypeError);
+import_exception!(porcini._errors, CallbackError);
 import_exception!(porcini._errors, FileError);
 import_exception!(porcini._errors, InputError);
 import_exception!(porcini._errors, InternalError);
@@ -25,9 +29,47 @@ pub fn exception(error: porcini::Error) -> PyErr {
         ErrorKind::Unsupported => UnsupportedError::new_err(message),
         ErrorKind::Limit => LimitError::new_err(message),
         ErrorKind::Io => FileError::new_err(message),
+        ErrorKind::Callback => match error.source().and_then(|cause| cause.downcast_ref::<Raised>()) {
+            Some(raised) => Python::attach(|py| raised.wrapped(py, message)),
+            None => CallbackError::new_err(message),
+        },
         _ => Error::new_err(message),
     }
 }
+
+/// The engine's error for an exception in a user's function.
+pub fn raised(exception: PyErr) -> porcini::Error {
+    porcini::Error::callback(Raised(exception))
+}
+
+#[derive(Debug)]
+struct Raised(PyErr);
+
+impl Raised {
+    /// An exception with the user's as its cause. Ctrl-C and `sys.exit` go on as they are.
+    fn wrapped(&self, py: Python<'_>, message: String) -> PyErr {
+        let cause = self.0.clone_ref(py);
+        if !cause.is_instance_of::<PyException>(py) {
+            return cause;
+        }
+        let wrapper = CallbackError::new_err(message);
+        wrapper.set_cause(py, Some(cause));
+        wrapper
+    }
+}
+
+/// The alternate form is the traceback.
+impl fmt::Display for Raised {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if f.alternate() {
+            let traceback = Python::attach(|py| self.0.traceback(py)?.format().ok());
+            return f.write_str(traceback.unwrap_or_default().trim_end());
+        }
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for Raised {}
 
 /// The exception for an argument that is not what `requirement` describes.
 pub fn wrong_type(requirement: &str, found: &Bound<'_, PyAny>) -> PyErr {

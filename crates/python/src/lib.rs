@@ -3,12 +3,16 @@
 //! This crate reaches the engine only through the `porcini` facade.
 
 mod array;
+mod attr;
+mod callback;
 mod dtype;
+mod editor;
 mod error;
-mod graph;
 mod model;
 mod object;
+mod registry;
 mod tensor_info;
+mod types;
 
 #[pyo3::pymodule]
 mod _porcini {
@@ -17,11 +21,15 @@ mod _porcini {
     use pyo3::prelude::*;
 
     #[pymodule_export]
-    use crate::graph::{Graph, Node};
+    use crate::editor::Editor;
     #[pymodule_export]
     use crate::model::{Model, load};
     #[pymodule_export]
+    use crate::registry::{Operator, Registry};
+    #[pymodule_export]
     use crate::tensor_info::TensorInfo;
+    #[pymodule_export]
+    use crate::types::{Dim, Type};
 
     #[pymodule_export]
     #[expect(non_upper_case_globals, reason = "Python's name for it")]

@@ -8,13 +8,15 @@ use std::sync::Arc;
 use porcini::{ErrorKind, Options, Tensor, TensorRef};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
+use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyDict, PyMapping, PyString};
 use smallvec::SmallVec;
 
 use crate::array::{self, DenseArray};
+use crate::editor::Editor;
 use crate::error::{InputError, InvalidError, MissingFileError, exception, guarded, wrong_type};
-use crate::graph::Graph;
 use crate::object;
+use crate::registry::Registry;
 use crate::tensor_info::TensorInfo;
 
 /// One entry for each input of a run. Most models have few, and then a call allocates nothing for them.
@@ -27,9 +29,7 @@ pub struct Model {
     /// The keys of each result, made once.
     output_names: Vec<Py<PyString>>,
     takes_containers: bool,
-    /// The optimised graph.
-    #[pyo3(get)]
-    graph: Py<Graph>,
+    graph: PyOnceLock<Py<PyAny>>,
 }
 
 #[pymethods]
@@ -60,6 +60,17 @@ impl Model {
     fn save(&self, path: &Bound<'_, PyAny>) -> PyResult<()> {
         let target: PathBuf = path.extract().map_err(|_| wrong_type("the destination must be a path", path))?;
         guarded(|| path.py().detach(|| self.model.save(&target)).map_err(exception))
+    }
+
+    /// The optimised graph, which is read-only.
+    #[getter]
+    fn graph(&self, py: Python<'_>) -> PyResult<&Py<PyAny>> {
+        self.graph.get_or_try_init(py, || self.python_graph(py, self.model.graph(), true))
+    }
+
+    /// A copy of the graph as it was imported, to change and then compile.
+    fn edit(&self, py: Python<'_>) -> PyResult<Py<PyAny>> {
+        self.python_graph(py, self.model.source_graph(), false)
     }
 
     /// What `run` takes.
@@ -124,6 +135,18 @@ impl Model {
 }
 
 impl Model {
+    pub fn new(py: Python<'_>, model: porcini::Model) -> Self {
+        let output_names = model.outputs().iter().map(|output| PyString::intern(py, &output.name).unbind()).collect();
+        let takes_containers = model.inputs().iter().any(|input| input.dtype.is_container());
+        Self { output_names, takes_containers, graph: PyOnceLock::new(), model: Arc::new(model) }
+    }
+
+    fn python_graph(&self, py: Python<'_>, graph: &porcini::ir::Graph, frozen: bool) -> PyResult<Py<PyAny>> {
+        let registry = self.model.registry();
+        let arguments = (Editor::over(graph.clone(), registry.ops()), Registry::from(registry.clone()), frozen);
+        Ok(py.import("porcini._graph")?.getattr("Graph")?.call_method1("_over", arguments)?.unbind())
+    }
+
     fn named_input<'py>(&self, (key, value): &Item<'py>) -> PyResult<(PyBackedStr, Input<'py>)> {
         let name: PyBackedStr = key.extract().map_err(|_| wrong_type("an input's name must be text", key))?;
         let declared = || self.model.input(&name);
@@ -177,6 +200,7 @@ fn listed(tensors: &[porcini::TensorInfo]) -> String {
 #[derive(FromPyObject)]
 pub enum Source<'py> {
     Bytes(Bound<'py, PyBytes>),
+    Graph(PyRef<'py, Editor>),
     Path(PathBuf),
 }
 
@@ -188,11 +212,18 @@ pub fn load(
     threads: Option<usize>,
     precision: &str,
     isa: Option<&str>,
+    registry: Option<&Registry>,
 ) -> PyResult<Model> {
     guarded(|| {
         let isa = isa.map(parse_option).transpose()?;
-        let options = Options { threads, precision: parse_option(precision)?, isa, ..Options::default() };
-        let model = Arc::new(match source {
+        let registry = registry.map(Registry::snapshot);
+        let options = Options { threads, precision: parse_option(precision)?, isa, registry, ..Options::default() };
+        let model = match source {
+            Source::Graph(editor) => {
+                let mut graph = editor.finished()?;
+                graph.name_nodes();
+                py.detach(|| porcini::Model::from_graph(graph, &options)).map_err(exception)?
+            }
             Source::Bytes(bytes) => {
                 let bytes = bytes.as_bytes();
                 py.detach(|| porcini::Model::from_bytes(bytes.to_vec(), &options)).map_err(exception)?
@@ -201,10 +232,8 @@ pub fn load(
                 let is_missing = error.kind() == ErrorKind::Io && matches!(path.try_exists(), Ok(false));
                 if is_missing { MissingFileError::new_err(error.to_string()) } else { exception(error) }
             })?,
-        });
-        let output_names = model.outputs().iter().map(|output| PyString::intern(py, &output.name).unbind()).collect();
-        let takes_containers = model.inputs().iter().any(|input| input.dtype.is_container());
-        Ok(Model { output_names, takes_containers, graph: Py::new(py, Graph::new(model.clone()))?, model })
+        };
+        Ok(Model::new(py, model))
     })
 }
 

@@ -82,10 +82,16 @@ fn from_array(array: Bound<'_, PyUntypedArray>, declared: &TensorInfo) -> PyResu
         let (name, found) = (&declared.name, array.dtype());
         return Err(InputError::new_err(format!("{name:?} has the type {found}; the model takes {declared}")));
     }
+    from_strings(&array, &format!("the input {:?}", declared.name))
+}
+
+/// A copy of an array of `str` or of UTF-8 `bytes`. `what` says which array it is.
+pub fn from_strings(array: &Bound<'_, PyUntypedArray>, what: &str) -> PyResult<Tensor> {
+    let refusal = |cause: &dyn std::fmt::Display| InputError::new_err(format!("{what}: {cause}"));
     let text = |element: Bound<'_, PyAny>| match (element.cast::<PyString>(), element.cast::<PyBytes>()) {
-        (Ok(text), _) => text.extract::<String>().map_err(|error| refusal(declared, error)),
-        (_, Ok(bytes)) => String::from_utf8(bytes.as_bytes().to_vec()).map_err(|error| refusal(declared, error)),
-        _ => Err(wrong_type(&format!("the input {:?} must hold strings", declared.name), &element)),
+        (Ok(text), _) => text.extract::<String>().map_err(|error| refusal(&error)),
+        (_, Ok(bytes)) => String::from_utf8(bytes.as_bytes().to_vec()).map_err(|error| refusal(&error)),
+        _ => Err(wrong_type(&format!("{what} must hold strings"), &element)),
     };
     let strings = array.getattr(intern!(array.py(), "flat"))?.try_iter()?.map(|element| text(element?));
     let strings = strings.collect::<PyResult<Vec<_>>>()?;

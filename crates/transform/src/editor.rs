@@ -14,6 +14,7 @@ use crate::{Match, Pass, Pattern};
 /// A graph being edited, which can be read as a [`Graph`].
 ///
 /// Ids stay valid until [`Editor::finish`], which puts the nodes in order and clears away those that nothing reads.
+#[derive(Clone)]
 pub struct Editor {
     graph: Graph,
     ops: OpRegistry,
@@ -93,15 +94,19 @@ impl Editor {
 
     /// Adds nodes and literals, and gives the values of the expressions that `build` returns.
     pub fn build(&mut self, build: impl for<'b> FnOnce(&'b Builder<'b>) -> Result<Exprs<'b>>) -> Result<Vec<ValueId>> {
-        let last = |graph: &Graph, site: &Site| site.before.map_or(graph.last(), |id| graph.previous(id));
-        let earlier = last(&self.graph, &self.site);
+        let earlier = self.last_built();
         let values = Builder::edit(&mut self.graph, &self.ops, self.site.clone(), build);
-        let added = std::iter::successors(last(&self.graph, &self.site), |&id| self.graph.previous(id));
+        let added = std::iter::successors(self.last_built(), |&id| self.graph.previous(id));
         for id in added.take_while(|&id| Some(id) != earlier) {
             self.unplaced.insert(id);
             self.changed = true;
         }
         values
+    }
+
+    /// The node that new ones would follow.
+    pub fn last_built(&self) -> Option<NodeId> {
+        self.site.before.map_or(self.last(), |id| self.previous(id))
     }
 
     /// Adds a node by its operator's name, and gives its results. Attributes that are not set take their defaults.

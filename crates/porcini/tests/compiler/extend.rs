@@ -194,7 +194,8 @@ fn with_pass(edit: impl Fn(&mut Editor) -> Result<()> + Send + Sync + 'static, p
 
 #[test]
 fn a_replacement_may_read_what_it_replaces_and_keeps_its_name() {
-    let registry = with_pass(|graph| graph.rewrite("y = Relu(_)", |b, found| Some(b.expr(found["y"]) + 1.0)), Position::End);
+    let registry =
+        with_pass(|graph| graph.rewrite("y = Relu(_)", |b, found| Some(b.expr(found["y"]) + 1.0)), Position::End);
     let text = "graph(%x: f32[N]) { %a = Relu(%x) name \"first\"\n %b = Neg(%a)\n %c = Relu(%b)\n return %c, %a }";
     let model = load(text, &registry).unwrap();
     assert_eq!(run(&model, &[2.0]).unwrap(), [1.0, 3.0]);
@@ -253,7 +254,8 @@ fn scopes_nest_and_are_restored() {
         Ok(())
     })
     .unwrap();
-    let read = |name| Vec::from_iter(model.graph().nodes().map(|(_, node)| node.provenance.primal_attrs.get(name).cloned()));
+    let read =
+        |name| Vec::from_iter(model.graph().nodes().map(|(_, node)| node.provenance.primal_attrs.get(name).cloned()));
     assert_eq!(read("a"), [Some(Attr::Int(1)), Some(Attr::Int(1)), None]);
     assert_eq!(read("b"), [Some(Attr::Int(2)), Some(Attr::Int(1)), None]);
 }
