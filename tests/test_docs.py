@@ -38,8 +38,12 @@ def test_examples_run(page, tmp_path, monkeypatch):
             subprocess.run(["bash", "-euo", "pipefail", "-c", SET_UP.sub("", code), page], check=True)
 
 
-def test_the_first_command_reads_every_digit():
+@pytest.mark.parametrize(
+    ("name", "ending"),
+    [("digits", "10 of 10 read correctly.\n"), ("extend", '["lab::Scale", "Relu"] give [0.0, 1.0, 4.0]\n')],
+)
+def test_the_rust_examples(name, ending):
     # A development build of the whole workspace, which `cargo test` has made already.
     subprocess.run(["cargo", "build", "--quiet", "--workspace", "--examples"], cwd=ROOT, check=True)
-    example = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug" / "examples" / "digits"
-    assert subprocess.check_output([example], encoding="utf-8").endswith("10 of 10 read correctly.\n")
+    example = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug" / "examples" / name
+    assert subprocess.check_output([example], encoding="utf-8").endswith(ending)

@@ -255,3 +255,19 @@ def test_registries_on_threads_stay_apart_and_a_model_keeps_its_own():
 def test_the_example():
     printed = subprocess.check_output([sys.executable, ROOT / "examples/extend/plugin.py"], encoding="utf-8")
     assert printed == "['lab::Scale', 'Relu'] give [0. 1. 4.]\n"
+
+
+def test_the_command_takes_a_python_plug_in(tmp_path):
+    graph = porcini.Graph()
+    graph.output("y", graph.input("x", np.float32, [3]) * 2)
+    graph.compile().save(tmp_path / "m.porcini")
+    command = [sys.executable, "-m", "porcini", "compile", "m.porcini", "-o", "out.porcini", "--plugin"]
+    subprocess.run([*command, ROOT / "examples/extend/plugin.py"], cwd=tmp_path, check=True)
+    assert [node.op for node in porcini.load(tmp_path / "out.porcini", registry=scaling()).graph.nodes] == [
+        "lab::Scale"
+    ]
+
+    (tmp_path / "bad.py").write_text("def register(registry):\n    1 / 0\n")
+    refusal = subprocess.run([*command, "bad.py"], cwd=tmp_path, capture_output=True, encoding="utf-8", check=False)
+    assert refusal.returncode == 1
+    assert 'bad.py", line 2, in register' in refusal.stderr

@@ -26,7 +26,7 @@ def with_pass(edit, position="begin"):
         lambda x: x @ X.T + X[:, :1],
         lambda x: X.T @ x,
         lambda x: np.float32(2) * np.maximum(np.cos(x), 0.5),
-        lambda x: (x > 0) & ~(X <= x * 2),
+        lambda x: (x > 0) & ~(x * 2 >= X),
         lambda x: x.sum(0) + x.mean() + x.max(axis=(0, 1), keepdims=True),
         lambda x: x.T.reshape(2, -1)[::-1, 1:8:3],
         lambda x: x[None, ..., -1][0, 1:],
@@ -146,3 +146,16 @@ def test_scopes_nest_restore_and_belong_to_one_thread():
         ("", {}),
         ("", {}),
     ]
+
+
+def test_a_saved_model_does_not_go_through_its_passes_again(tmp_path):
+    def double(graph):
+        graph.outputs = {name: value * 2 for name, value in graph.outputs.items()}
+
+    registry = with_pass(double)
+    model = porcini.load(mlp(), registry=registry, shapes={"x": X.shape})
+    assert model.inputs[0].shape == [5, 4]
+    for _ in range(2):
+        model.save(tmp_path / "m.porcini")
+        model = porcini.load(tmp_path / "m.porcini", registry=registry)
+        assert_same(model.run({"x": X})["hidden"], porcini.load(mlp()).run({"x": X})["hidden"] * 2)

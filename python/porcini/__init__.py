@@ -19,7 +19,6 @@ from porcini._graph import Graph, Match, Node
 from porcini._load import load
 from porcini._porcini import Dim, Model, Operator, TensorInfo, Type, __version__
 from porcini._registry import Registry, SourceNode
-from porcini._value import Value
 from porcini._session import InferenceSession, ModelMetadata, NodeArg
 from porcini._session_options import (
     ExecutionMode,
@@ -30,10 +29,12 @@ from porcini._session_options import (
     get_device,
     set_default_logger_severity,
 )
+from porcini._value import Value
 
 __all__ = [
     "ArgumentTypeError",
-    "CallbackError", "Dim", "Match", "Operator", "Registry", "SourceNode", "Type", "Value",
+    "CallbackError",
+    "Dim",
     "Error",
     "ExecutionMode",
     "FileError",
@@ -44,15 +45,21 @@ __all__ = [
     "InternalError",
     "InvalidError",
     "LimitError",
+    "Match",
     "MissingFileError",
     "Model",
     "ModelMetadata",
     "Node",
     "NodeArg",
+    "Operator",
+    "Registry",
     "RunOptions",
     "SessionOptions",
+    "SourceNode",
     "TensorInfo",
+    "Type",
     "UnsupportedError",
+    "Value",
     "__version__",
     "get_available_providers",
     "get_device",

@@ -265,8 +265,8 @@ class _Attrs(dict[str, Any]):
         super().__delitem__(name)
 
     # `dict`'s own versions of these would not call the two above.
-    update, setdefault, clear = MutableMapping.update, MutableMapping.setdefault, MutableMapping.clear  # type: ignore[assignment]
-    popitem = MutableMapping.popitem  # type: ignore[assignment]
+    update, setdefault, clear = MutableMapping.update, MutableMapping.setdefault, MutableMapping.clear
+    popitem = MutableMapping.popitem
 
     def pop(self, name: str, *default: Any) -> Any:
         if name in self:

@@ -1,7 +1,9 @@
 """`porcini.load`, which checks its arguments here so that a wrong one raises a `porcini.Error` too."""
 
+import operator
 import os
 import sys
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, SupportsIndex
 
 from porcini import _porcini
@@ -17,6 +19,7 @@ def load(
     precision: str = "f32",
     *,
     registry: "Registry | None" = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
     isa: str | None = None,
 ) -> _porcini.Model:
     """Loads and compiles a model. Its format is told from its contents.
@@ -26,23 +29,29 @@ def load(
         threads: How many threads a run computes on. By default, as many as this process may use.
         precision: The arithmetic to compute in.
         registry: The operators and passes. By default, the built-ins.
+        shapes: Inputs whose shapes are fixed while loading, by name.
         isa: The instruction set: "portable", "avx2" or "avx512". By default, the one that the environment variable
             `PORCINI_ISA` names, or else the best that this CPU has.
     """
     tables = getattr(registry, "_tables", registry)
     if not isinstance(tables, _porcini.Registry | None):
         raise _wrong_type("registry must be a porcini.Registry or None", registry)
-    return compile_source(_source(path_or_bytes), tables, threads, precision, isa)
+    return compile_source(_source(path_or_bytes), tables, threads, precision, isa, shapes)
 
 
 def compile_source(
-    source: str | bytes | _porcini.Editor, tables: _porcini.Registry | None, threads: object, precision: object, isa: object
+    source: str | bytes | _porcini.Editor,
+    tables: _porcini.Registry | None,
+    threads: object,
+    precision: object,
+    isa: object,
+    shapes: object = None,
 ) -> _porcini.Model:
     if not isinstance(precision, str):
         raise _wrong_type("precision must be a str", precision)
     if not isinstance(isa, str | None):
         raise _wrong_type("isa must be a str or None", isa)
-    return _porcini.load(source, _thread_count(threads), precision, isa, tables)
+    return _porcini.load(source, _thread_count(threads), precision, isa, tables, _shapes(shapes))
 
 
 def _source(path_or_bytes: object) -> str | bytes:
@@ -51,6 +60,16 @@ def _source(path_or_bytes: object) -> str | bytes:
     if isinstance(path_or_bytes, str | os.PathLike):
         return os.fsdecode(path_or_bytes)
     raise _wrong_type("the model must be a path or bytes", path_or_bytes)
+
+
+def _shapes(shapes: object) -> list[tuple[str, list[int]]]:
+    try:
+        fixed = [(str(name), list(map(operator.index, shape))) for name, shape in dict(shapes or {}).items()]  # type: ignore[call-overload]
+    except (TypeError, ValueError):
+        raise _wrong_type("shapes must be a dict of lists of ints by name", shapes) from None
+    if not all(0 <= size <= sys.maxsize for _, shape in fixed for size in shape):
+        raise InvalidError(f"a size is out of range in {shapes}")
+    return fixed
 
 
 def _thread_count(threads: object) -> int | None:

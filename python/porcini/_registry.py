@@ -214,7 +214,7 @@ class Registry:
         """Runs a plug-in's code: a shared library, or a Python file that defines `register(registry)`."""
         path = os.fsdecode(path)
         if not path.lower().endswith(".py"):
-            return self._tables.load_plugin(path)
+            raise InvalidError(f"{path}: a plug-in must be a Python file")
         if not os.path.isfile(path):
             raise MissingFileError(f"{path}: there is no such plug-in")
         register = runpy.run_path(path, run_name="porcini_plugin").get("register")

@@ -176,11 +176,14 @@ class Value:
         return float(elements.item())
 
     def __eq__(self, other: object) -> bool:
-        """Whether the two are one value of one graph. `equal` compares elements."""
+        """Whether the two are one value of one graph, or `other` is this one's name. `equal` compares elements."""
+        if isinstance(other, str):
+            return self.name == other
         return isinstance(other, Value) and (self.graph, self.number) == (other.graph, other.number)
 
     def __hash__(self) -> int:
-        return hash((self.graph, self.number))
+        # A name stays the same only in a graph that cannot change.
+        return hash(self.name if self.graph._frozen else self.number)
 
     def __str__(self) -> str:
         return self.name

@@ -30,7 +30,12 @@ impl Failure {
 
 impl From<porcini::Error> for Failure {
     fn from(error: porcini::Error) -> Self {
-        Self::Refusal(error.to_string())
+        // A cause may have more to say in its alternate form, as a Python exception has its traceback.
+        let detail = std::error::Error::source(&error).map(|cause| format!("{cause:#}"));
+        Self::Refusal(match detail.filter(|detail| !error.to_string().contains(detail)) {
+            Some(detail) => format!("{error}\n{detail}"),
+            None => error.to_string(),
+        })
     }
 }
 

@@ -56,6 +56,8 @@ pub struct Imported {
     pub overridable: Vec<(Name, Type)>,
     /// What the file says about itself.
     pub metadata: Metadata,
+    /// The scheduled passes that the graph has been through, which must not be applied to it twice.
+    pub scheduled_passes: Vec<String>,
 }
 
 /// What a model's file says about itself.

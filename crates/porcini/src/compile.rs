@@ -6,6 +6,7 @@ use porcini_ir::{Graph, Name};
 use porcini_ops::OpRegistry;
 use porcini_runtime::{Cpu, Executable, Store};
 use porcini_tensor::{DType, PackedWeights, Result, Tensor, bail, ensure, error};
+use porcini_transform::PassRegistry;
 use smallvec::SmallVec;
 
 use crate::{Options, PassObserver, PassReport, Precision, Registry, TensorInfo};
@@ -16,6 +17,8 @@ pub(crate) struct Compiler {
     pub(crate) cpu: Cpu,
     pub(crate) precision: Precision,
     pub(crate) shapes: Vec<(Name, Vec<usize>)>,
+    /// The scheduled passes that a saved model went through before it was saved.
+    pub(crate) earlier_passes: Vec<String>,
 }
 
 impl Compiler {
@@ -25,11 +28,23 @@ impl Compiler {
             cpu: options.cpu()?,
             precision: options.precision,
             shapes: options.shapes.clone(),
+            earlier_passes: Vec::new(),
         })
     }
 
     pub(crate) fn ops(&self) -> &Arc<OpRegistry> {
         self.registry.ops()
+    }
+
+    pub(crate) fn passes(&self) -> PassRegistry {
+        self.registry.passes().clone().unscheduling(|_, name| self.earlier_passes.iter().any(|earlier| earlier == name))
+    }
+
+    /// The scheduled passes that a compiled graph has been through.
+    pub(crate) fn scheduled_passes(&self) -> Vec<String> {
+        let passes = self.passes();
+        let own = passes.pipeline().filter(|step| step.position.is_some() && !step.is_disabled);
+        self.earlier_passes.iter().cloned().chain(own.map(|step| step.def.name.to_string())).collect()
     }
 
     /// How a saved model names what its weights were packed for.
@@ -48,18 +63,14 @@ impl Compiler {
         packed: Option<PackedWeights>,
         observer: Option<&PassObserver>,
     ) -> Result<Compiled> {
-        let scheduled = packed.is_some().then(|| self.registry.passes().only_scheduled());
+        let passes = if packed.is_some() { self.passes().only_scheduled() } else { self.passes() };
         let store = packed.map(|packed| Arc::new(Store::Loading(packed)));
         let (mut graph, mut previous) = (source.clone(), None);
-        scheduled.as_ref().unwrap_or(self.registry.passes()).run(
-            &mut graph,
-            self.ops(),
-            &mut |pass, after, time| {
-                let Some(observer) = observer else { return Ok(()) };
-                let before = previous.replace(after.clone());
-                observer(&PassReport { name: &pass.name, before: before.as_ref().unwrap_or(&source), after, time })
-            },
-        )?;
+        passes.run(&mut graph, self.ops(), &mut |pass, after, time| {
+            let Some(observer) = observer else { return Ok(()) };
+            let before = previous.replace(after.clone());
+            observer(&PassReport { name: &pass.name, before: before.as_ref().unwrap_or(&source), after, time })
+        })?;
         let input = |&value| TensorInfo::new(graph.name(value).cloned().unwrap_or_default(), graph.ty(value));
         let (inputs, executable) =
             (graph.inputs().iter().map(input).collect(), self.executable_with(graph.clone(), store)?);

@@ -63,7 +63,8 @@ impl Model {
         options: &Options,
     ) -> Result<Self> {
         shapes::fix(&mut imported, &compiler)?;
-        let Imported { graph, declared_outputs, overridable, metadata } = imported;
+        let Imported { graph, declared_outputs, overridable, metadata, scheduled_passes } = imported;
+        let compiler = Compiler { earlier_passes: scheduled_passes, ..compiler };
         let compiled = compiler.compile_observed(graph, packed, options.observer.as_ref())?;
         let outputs = compiled.optimised.outputs().iter().enumerate().map(|(index, output)| {
             let declared = declared_outputs.get(index).and_then(Option::as_ref);

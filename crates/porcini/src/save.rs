@@ -28,6 +28,7 @@ impl Model {
             graph: graph.clone(),
             declared_outputs: self.outputs().iter().map(|output| Some(output.ty())).collect(),
             metadata: self.metadata().clone(),
+            scheduled_passes: self.compiler.scheduled_passes(),
             ..Imported::default()
         };
         native::write(path, &model, &store.weights(), &self.compiler.target())

@@ -89,7 +89,12 @@ pub fn inference(function: Py<PyAny>) -> impl Fn(&Infer, &Attrs) -> Result<Types
     move |cx, attrs| {
         let operands: Vec<_> = cx.operands().iter().map(|ty| ty.cloned().map(Type)).collect();
         let infer = |py: Python<'_>| {
-            function.bind(py).call1((operands, attr::to_dict(py, attrs)?))?.try_iter()?.map(|ty| result(ty?)).collect::<PyResult<Types>>()
+            function
+                .bind(py)
+                .call1((operands, attr::to_dict(py, attrs)?))?
+                .try_iter()?
+                .map(|ty| result(ty?))
+                .collect::<PyResult<Types>>()
         };
         Python::attach(infer).map_err(raised)
     }

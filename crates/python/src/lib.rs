@@ -38,6 +38,6 @@ mod _porcini {
     /// Runs the `porcini` command and returns its exit code.
     #[pyfunction]
     fn run_command(py: Python<'_>, args: Vec<OsString>) -> PyResult<u8> {
-        crate::error::guarded(|| Ok(py.detach(|| porcini_cli::run(args, None))))
+        crate::error::guarded(|| Ok(py.detach(|| porcini_cli::run(args, Some(&crate::registry::load_python_plugin)))))
     }
 }

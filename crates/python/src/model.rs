@@ -213,11 +213,14 @@ pub fn load(
     precision: &str,
     isa: Option<&str>,
     registry: Option<&Registry>,
+    shapes: Vec<(String, Vec<usize>)>,
 ) -> PyResult<Model> {
     guarded(|| {
         let isa = isa.map(parse_option).transpose()?;
+        let shapes = shapes.into_iter().map(|(name, shape)| (name.into(), shape)).collect();
         let registry = registry.map(Registry::snapshot);
-        let options = Options { threads, precision: parse_option(precision)?, isa, registry, ..Options::default() };
+        let options =
+            Options { threads, precision: parse_option(precision)?, isa, registry, shapes, ..Options::default() };
         let model = match source {
             Source::Graph(editor) => {
                 let mut graph = editor.finished()?;

@@ -1,5 +1,6 @@
 //! The tables behind `porcini.Registry`.
 
+use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use porcini::ops::{self, IfTaken, Key, Kind, OpDef, OpRegistry, Port, PortId, Rule};
@@ -125,7 +126,12 @@ impl Registry {
     }
 
     fn pipeline(&self) -> Vec<String> {
-        self.snapshot().passes().pipeline().iter().map(|pass| pass.name.to_string()).collect()
+        self.snapshot()
+            .passes()
+            .pipeline()
+            .filter(|step| !step.is_disabled)
+            .map(|step| step.def.name.to_string())
+            .collect()
     }
 
     fn add_op(&self, definition: Definition<'_>, replace: bool) -> PyResult<()> {
@@ -180,6 +186,28 @@ impl Registry {
         };
         self.change(|registry| registry.schedule(position, &as_strs(&names)))
     }
+
+    fn disable(&self, names: Vec<String>) -> PyResult<()> {
+        self.change(|registry| registry.disable(&as_strs(&names)))
+    }
+
+    fn disable_fusion(&self) -> PyResult<()> {
+        self.change(|registry| {
+            registry.disable_fusion();
+            Ok(())
+        })
+    }
+}
+
+/// Lets a Python file add to the command's registry.
+pub fn load_python_plugin(path: &Path, registry: &mut porcini::Registry) -> porcini::Result<()> {
+    let load = |py: Python<'_>| {
+        let tables = Bound::new(py, Registry::from(Arc::new(registry.clone())))?;
+        py.import("porcini._registry")?.call_method1("load_plugin_into", (&tables, path))?;
+        Ok(tables.get().snapshot())
+    };
+    *registry = Arc::unwrap_or_clone(Python::attach(load).map_err(raised)?);
+    Ok(())
 }
 
 /// One definition of an operator. As the key of a rule, it wins over the operator's name.

@@ -34,6 +34,16 @@ impl PassDef {
     pub fn new(name: &str, doc: &str, pass: impl Pass + 'static) -> Self {
         Self { name: name.into(), doc: doc.to_owned(), pass: Arc::new(pass) }
     }
+
+    /// Keeps a built-in pass from assuming what an operator computes where a user has said otherwise.
+    fn sparing_replaced_ops(self) -> Self {
+        Self::new(&self.name, &self.doc, move |graph: &mut Graph, ops: &OpRegistry| {
+            ops.seal(graph);
+            let changed = self.pass.run(graph, ops);
+            ops.unseal(graph);
+            changed
+        })
+    }
 }
 
 /// Where in the pipeline a pass can be scheduled.
@@ -75,7 +85,7 @@ impl PassRegistry {
     pub fn builtin() -> Self {
         let mut registry = Self::default();
         for def in crate::passes::defs() {
-            registry.register(def).expect("built-in passes have distinct names");
+            registry.register(def.sparing_replaced_ops()).expect("built-in passes have distinct names");
         }
         registry.builtin_count = registry.defs.len();
         registry.optimise = registry.resolve(crate::passes::PIPELINE).expect("the pipeline names built-in passes");
@@ -119,6 +129,14 @@ impl PassRegistry {
     #[must_use]
     pub fn only_scheduled(&self) -> Self {
         Self { optimise: Vec::new(), ..self.clone() }
+    }
+
+    /// The same registry without the scheduled passes that `picks`, for a graph that has been through them.
+    #[must_use]
+    pub fn unscheduling(mut self, picks: impl Fn(Position, &str) -> bool) -> Self {
+        self.begin.retain(|def| !picks(Position::Begin, &def.name));
+        self.end.retain(|def| !picks(Position::End, &def.name));
+        self
     }
 
     /// The pass with this name.

@@ -31,6 +31,7 @@ pub fn read(file: FileBytes, ops: &OpRegistry, target: &str, threads: usize) -> 
         graph,
         declared_outputs: declared.collect::<Result<_>>()?,
         metadata: metadata(manifest.metadata),
+        scheduled_passes: manifest.scheduled_passes,
         ..Imported::default()
     };
     let packed = manifest.packed.into_iter().map(|entry| {

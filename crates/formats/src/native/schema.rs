@@ -19,6 +19,8 @@ pub(super) struct Manifest {
     pub packed_for: String,
     #[prost(message, repeated, tag = "5")]
     pub packed: Vec<Packed>,
+    #[prost(string, repeated, tag = "6")]
+    pub scheduled_passes: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -34,6 +34,7 @@ pub fn write(path: &Path, model: &Imported, packed: &PackedWeights, packed_for: 
         graph: writer.graph(&model.graph)?,
         declared_outputs: declared.collect(),
         metadata: metadata(model.metadata.clone()),
+        scheduled_passes: model.scheduled_passes.clone(),
     };
     replace_file(path, |file| Ok(frame::write(file, &manifest.encode_to_vec(), &writer.tensors, &section)?))
         .at(|| path.display())

@@ -78,7 +78,8 @@ pub(crate) fn import(file: &ModelFile, registry: &OpRegistry, variant: &Variant)
         }
     }
     let declared_outputs = proto.output.iter().map(|output| declared_type(&output.r#type).ok()).collect();
-    Ok(Imported { graph: scope.finish()?, declared_outputs, overridable, metadata: metadata(&model, proto) })
+    let metadata = metadata(&model, proto);
+    Ok(Imported { graph: scope.finish()?, declared_outputs, overridable, metadata, ..Imported::default() })
 }
 
 fn with_opsets<'a>(mut opsets: Opsets<'a>, imports: &'a [OperatorSetId]) -> Opsets<'a> {

@@ -21,7 +21,7 @@ pub(super) fn culprit(
 ) -> Result<Culprit> {
     let interpreter = Interpreter::new(compiler.ops());
     let (mut graph, mut culprit) = (source.clone(), None);
-    compiler.registry.passes().run(&mut graph, compiler.ops(), &mut |pass, graph, _| {
+    compiler.passes().run(&mut graph, compiler.ops(), &mut |pass, graph, _| {
         let is_right =
             || interpreter.run(graph, inputs).is_ok_and(|results| expected.first_difference(&results).is_none());
         if culprit.is_none() && !is_right() {
