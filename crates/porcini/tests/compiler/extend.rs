@@ -156,10 +156,10 @@ fn a_stateful_function_is_never_folded_merged_reordered_or_dropped() {
     let text = "graph(%x: f32[N]) {
         %c = const f32[](7.0)
         %n = Neg(%x)
-        note(%n)
-        note(%c)
-        note(%c)
-        note(%x)
+        = note(%n)
+        = note(%c)
+        = note(%c)
+        = note(%x)
         return %x }";
     let model = load(text, &registry).unwrap();
     assert!(seen.lock().unwrap().is_empty());
