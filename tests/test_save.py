@@ -132,5 +132,4 @@ def test_the_command_compiles(cli):
     cli.output("compile", source, "-o", "out.porcini")
     assert_close(porcini.load("out.porcini").run(inputs), reference(models.mlp(), inputs))
     assert str(cli.folder).encode() not in (cli.folder / "out.porcini").read_bytes()
-    assert "does not write ONNX" in cli.error("compile", source, "-o", source)
     assert "missing" in cli.error("compile", source, "-o", "missing/out.porcini")

@@ -84,6 +84,25 @@ impl Function {
     }
 }
 
+/// How an expression is made of two simpler ones. See [`Dim::split`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DimOp {
+    /// The sum.
+    Add,
+    /// The difference.
+    Sub,
+    /// The product.
+    Mul,
+    /// [`Dim::div_floor`].
+    Div,
+    /// [`Dim::at_most`].
+    Min,
+    /// [`Dim::at_least`].
+    Max,
+    /// [`Dim::broadcast`].
+    Broadcast,
+}
+
 impl Dim {
     /// The symbol with this name.
     pub fn named(name: &str) -> Self {
@@ -245,6 +264,27 @@ impl Dim {
         };
         let term = |term: &Term| term.atoms.iter().fold(Self::Known(term.factor), |product, a| &product * &atom(a));
         sum.terms.iter().fold(Self::Known(0), |total, t| &total + &term(t))
+    }
+
+    /// The last step in computing this, and its operands, unless this is a number or a symbol.
+    pub fn split(&self) -> Option<(DimOp, Self, Self)> {
+        let mut terms = self.terms().filter(|_| self.known().is_none())?;
+        if terms.len() > 1 {
+            let negative = terms.iter().position(|term| term.factor < 0);
+            let (last, rest) = (Self::from_terms(vec![terms.remove(negative.unwrap_or(0))]), Self::from_terms(terms));
+            return Some(if negative.is_some() { (DimOp::Sub, rest, -&last) } else { (DimOp::Add, rest, last) });
+        }
+        let Term { mut atoms, factor } = terms.pop()?;
+        let product = |atoms| Self::from_terms(vec![Term { atoms, factor: 1 }]);
+        match (factor, atoms.split_off(1)) {
+            (1, others) if others.is_empty() => {}
+            (1, others) => return Some((DimOp::Mul, product(atoms), product(others))),
+            (_, others) => return Some((DimOp::Mul, product([atoms, others].concat()), factor.into())),
+        }
+        let Atom::Call(function, mut args) = atoms.pop()? else { return None };
+        let op = [DimOp::Div, DimOp::Min, DimOp::Max, DimOp::Broadcast][function as usize];
+        let last = args.pop()?;
+        Some((op, args.into_iter().reduce(|a, b| function.apply(&a, &b))?, last))
     }
 
     /// Calls `visit` for each mention of a symbol.

@@ -11,7 +11,7 @@ mod types;
 mod verify;
 
 pub use attr::{Attr, AttrValue, Attrs};
-pub use dim::{Dim, Dims, Symbol};
+pub use dim::{Dim, DimOp, Dims, Symbol};
 pub use graph::{Graph, Output, Source, Use};
 pub use node::{Node, NodeId, Provenance, ValueId};
 pub use text::{Detail, Text};

@@ -56,7 +56,7 @@ impl Model {
     }
 
     /// Writes a `.porcini` file, whole or not at all. It runs on any CPU at either precision, and loads fastest with
-    /// this model's instruction set and precision.
+    /// this model's instruction set and precision. A name that ends in `.onnx` gets standard ONNX instead.
     fn save(&self, path: &Bound<'_, PyAny>) -> PyResult<()> {
         let target: PathBuf = path.extract().map_err(|_| wrong_type("the destination must be a path", path))?;
         guarded(|| path.py().detach(|| self.model.save(&target)).map_err(exception))

@@ -19,7 +19,7 @@ pub struct Compile {
     path: PathBuf,
 
     /// Where to save it
-    #[arg(short, long, value_name = "OUT.porcini")]
+    #[arg(short, long, value_name = "OUT.porcini|OUT.onnx")]
     output: PathBuf,
 
     #[command(flatten)]

@@ -1,5 +1,6 @@
-//! The ONNX importer.
+//! The ONNX importer and exporter.
 
+mod export;
 mod external;
 mod function;
 mod node;
@@ -19,6 +20,7 @@ use porcini_ops::OpRegistry;
 use porcini_tensor::{Context, FileBytes, Result, ensure, error};
 use prost::Message;
 
+pub use self::export::write;
 pub(crate) use self::external::ExternalData;
 use self::function::Functions;
 use self::proto::{GraphProto, ModelProto, NodeProto, OperatorSetId};

@@ -1,6 +1,7 @@
-//! The parts of ONNX's protobuf schema that Porcini reads. Other fields are skipped.
+//! The parts of ONNX's protobuf schema that Porcini reads and writes. Other fields are skipped.
 
 use bytes::Bytes;
+use porcini_ir::{Attr, Provenance};
 use prost::Message;
 
 #[derive(Clone, Message)]
@@ -77,6 +78,8 @@ pub struct NodeProto {
     pub domain: String,
     #[prost(string, tag = "8")]
     pub overload: String,
+    #[prost(message, repeated, tag = "9")]
+    pub metadata_props: Vec<Entry>,
 }
 
 #[derive(Clone, Message)]
@@ -111,6 +114,20 @@ impl GraphProto {
 }
 
 impl NodeProto {
+    /// What the keys of primal attributes begin with. Other metadata may hold its author's paths, and is dropped.
+    pub const PRIMAL_PREFIX: &str = "porcini.primal.";
+
+    /// Its label and primal attributes. A value that is not in the text form is taken as a string.
+    pub fn provenance(&self) -> Provenance {
+        let mut provenance = Provenance::named(self.label());
+        for Entry { key, value } in &self.metadata_props {
+            if let Some(name) = key.strip_prefix(Self::PRIMAL_PREFIX) {
+                provenance.primal_attrs.set(name, value.parse().unwrap_or_else(|_| Attr::Text(value.clone())));
+            }
+        }
+        provenance
+    }
+
     /// Its name or, since names are optional, that of its first output.
     pub fn label(&self) -> &str {
         std::iter::once(&self.name).chain(&self.output).find(|name| !name.is_empty()).map_or("", String::as_str)
@@ -135,9 +152,9 @@ pub struct AttributeProto {
     pub t: Option<Box<TensorProto>>,
     #[prost(message, optional, boxed, tag = "6")]
     pub g: Option<Box<GraphProto>>,
-    #[prost(float, repeated, tag = "7")]
+    #[prost(float, repeated, packed = "false", tag = "7")]
     pub floats: Vec<f32>,
-    #[prost(int64, repeated, tag = "8")]
+    #[prost(int64, repeated, packed = "false", tag = "8")]
     pub ints: Vec<i64>,
     #[prost(bytes = "bytes", repeated, tag = "9")]
     pub strings: Vec<Bytes>,
@@ -156,11 +173,17 @@ pub mod attribute_type {
     pub const FLOAT: i32 = 1;
     pub const INT: i32 = 2;
     pub const STRING: i32 = 3;
+    pub const TENSOR: i32 = 4;
+    pub const GRAPH: i32 = 5;
+    pub const FLOATS: i32 = 6;
+    pub const INTS: i32 = 7;
+    pub const STRINGS: i32 = 8;
+    pub const TYPE: i32 = 13;
 }
 
 #[derive(Clone, Message)]
 pub struct TensorProto {
-    #[prost(int64, repeated, tag = "1")]
+    #[prost(int64, repeated, packed = "false", tag = "1")]
     pub dims: Vec<i64>,
     #[prost(int32, tag = "2")]
     pub data_type: i32,

@@ -1,6 +1,6 @@
 //! Builds one graph, or one region, from ONNX's named values.
 
-use porcini_ir::{Graph, Provenance, Type, ValueId};
+use porcini_ir::{Graph, Type, ValueId};
 use porcini_ops::{Builder, Expr, Site};
 use porcini_tensor::{Context, ErrorKind, Result, bail, ensure, error};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -102,7 +102,7 @@ impl<'a> Scope<'a> {
         let captures = order::captures(proto).into_iter().map(|name| Ok((name, self.value(name)?)));
         let captures = captures.collect::<Result<Vec<_>>>()?;
 
-        let site = Site { before: None, provenance: Provenance::named(proto.label()) };
+        let site = Site { before: None, provenance: proto.provenance() };
         Builder::edit(&mut self.graph, importer.registry, site, |b| {
             let mut inputs = b.exprs(&inputs);
             inputs.iter_mut().zip(ranks).for_each(|(x, rank)| *x = rank.map_or(*x, |rank| with_rank(*x, rank)));

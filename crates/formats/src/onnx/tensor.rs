@@ -8,37 +8,27 @@ use porcini_tensor::{Buffer, Context, DType, Result, Shape, Tensor, TensorWriter
 use super::proto::{Dimension, SparseTensorProto, TensorProto, TensorType, TypeProto};
 use crate::ModelFile;
 
+/// ONNX's number for each element type.
+#[rustfmt::skip]
+const CODES: &[(i32, DType)] = {
+    use DType::*;
+    &[
+        (1, F32), (2, U8), (3, I8), (4, U16), (5, I16), (6, I32), (7, I64),
+        (8, String), (9, Bool), (10, F16), (11, F64), (12, U32), (13, U64), (16, BF16),
+        (17, F8E4M3FN), (18, F8E4M3FNUZ), (19, F8E5M2), (20, F8E5M2FNUZ), (21, U4), (22, I4), (23, F4E2M1),
+        (24, F8E8M0), (25, U2), (26, I2), (27, F6E2M3), (28, F6E3M2),
+    ]
+};
+
 /// The element type that ONNX numbers `code`.
 pub(super) fn dtype(code: i64) -> Result<DType> {
-    Ok(match code {
-        1 => DType::F32,
-        2 => DType::U8,
-        3 => DType::I8,
-        4 => DType::U16,
-        5 => DType::I16,
-        6 => DType::I32,
-        7 => DType::I64,
-        8 => DType::String,
-        9 => DType::Bool,
-        10 => DType::F16,
-        11 => DType::F64,
-        12 => DType::U32,
-        13 => DType::U64,
-        16 => DType::BF16,
-        17 => DType::F8E4M3FN,
-        18 => DType::F8E4M3FNUZ,
-        19 => DType::F8E5M2,
-        20 => DType::F8E5M2FNUZ,
-        21 => DType::U4,
-        22 => DType::I4,
-        23 => DType::F4E2M1,
-        24 => DType::F8E8M0,
-        25 => DType::U2,
-        26 => DType::I2,
-        27 => DType::F6E2M3,
-        28 => DType::F6E3M2,
-        _ => return Err(error!(Unsupported: "ONNX element type {code} is not supported")),
-    })
+    let found = CODES.iter().find(|(own, _)| i64::from(*own) == code).map(|&(_, dtype)| dtype);
+    found.ok_or_else(|| error!(Unsupported: "ONNX element type {code} is not supported"))
+}
+
+/// ONNX's number for an element type. That of a container is 0, which means undefined.
+pub(super) fn dtype_code(dtype: DType) -> i32 {
+    CODES.iter().find(|(_, own)| *own == dtype).map_or(0, |&(code, _)| code)
 }
 
 /// The type that a graph declares for an input or an output.

@@ -30,6 +30,14 @@ impl FromStr for Type {
     }
 }
 
+impl FromStr for Attr {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Parser::whole(text, Parser::attr)
+    }
+}
+
 struct Parser<'a> {
     scanner: Scanner<'a>,
     depth: usize,

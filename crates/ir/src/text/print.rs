@@ -201,6 +201,7 @@ impl Display for Literal<'_> {
     }
 }
 
+/// `{:#}` gives every element of a tensor, so that it parses back.
 impl Display for Attr {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {
@@ -213,7 +214,7 @@ impl Display for Attr {
             Self::Floats(x) => write!(f, "{x:?}"),
             Self::Texts(x) => write!(f, "{x:?}"),
             Self::Dims(x) => write!(f, "sizes{x:?}"),
-            Self::Tensor(x) => Literal(x, Detail::Brief).fmt(f),
+            Self::Tensor(x) => Literal(x, if f.alternate() { Detail::Whole } else { Detail::Brief }).fmt(f),
         }
     }
 }

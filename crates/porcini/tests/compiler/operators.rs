@@ -120,6 +120,24 @@ fn kernels_take_what_they_should() {
 }
 
 #[test]
+fn exported_models_agree_with_the_interpreter() {
+    let folder = tempfile::tempdir().unwrap();
+    check_all(cases(), |case| {
+        let (graph, path) = (parse(&case.text), folder.path().join("case.onnx"));
+        // No passes run, so that even an operator on constants reaches the exporter.
+        let model = porcini_formats::Imported { graph: graph.clone(), ..Default::default() };
+        porcini_formats::onnx::write(&path, model, REGISTRY.ops()).map_err(|fault| fault.to_string())?;
+        let model = porcini::Model::load(&path, &Default::default()).map_err(|fault| fault.to_string())?;
+        for inputs in samples(&graph) {
+            let actual = interpret(model.source_graph(), &inputs);
+            compare(actual, &interpret(&graph, &inputs).unwrap())
+                .map_err(|fault| format!("{fault}, given {inputs:?}"))?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn the_text_form_parses_back() {
     check_all(cases(), |case| {
         let text = parse(&case.text).to_string();

@@ -31,6 +31,7 @@ use porcini_ops::Exprs;
 use porcini_tensor::Result;
 use rustc_hash::FxHashMap;
 
+pub(super) use self::ml::trees::MODES as TREE_MODES;
 use super::node::OnnxNode;
 
 /// Builds a node's outputs, in order. Those that the node does not name may be left off the end.

@@ -13,7 +13,7 @@ pub(in super::super) const TABLE: Table = &[
 ];
 
 /// Each kind of branch with the outcomes that pass it, in the order in which `TreeEnsemble` numbers them.
-const MODES: [(&str, i32); 7] = [
+pub(in crate::onnx) const MODES: [(&str, i32); 7] = [
     ("BRANCH_LEQ", TreeEnsemble::LESS + TreeEnsemble::EQUAL),
     ("BRANCH_LT", TreeEnsemble::LESS),
     ("BRANCH_GTE", TreeEnsemble::GREATER + TreeEnsemble::EQUAL),

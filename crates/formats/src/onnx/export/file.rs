@@ -1,0 +1,105 @@
+//! Streams a model to its file. Each weight goes there straight from where it lies.
+
+use std::io::{BufWriter, Seek, SeekFrom, Write};
+use std::path::Path;
+
+use porcini_tensor::{Result, Tensor, ensure, error};
+use prost::Message;
+
+use super::value::{raw_bytes, raw_len, tensor_header};
+use crate::onnx::proto::{Entry, GraphProto, ModelProto};
+use crate::replace::replace_file;
+
+/// Protobuf's limit, less the margin that its parsers keep.
+pub(super) const MAX_MESSAGE_BYTES: usize = i32::MAX as usize - 1024;
+
+/// External weights start at multiples of this, so that they can be mapped.
+const PAGE: usize = 4096;
+
+const MODEL_GRAPH: u8 = 7;
+const GRAPH_INITIALIZER: u8 = 5;
+const TENSOR_RAW_DATA: u8 = 9;
+
+/// An initializer of the main graph, whose elements are not in a message.
+pub(super) type Weight = (String, Tensor);
+
+/// What comes before the bytes of a field that has a length.
+fn field_start(field: u8, len: usize) -> Vec<u8> {
+    let mut bytes = vec![field << 3 | 2];
+    prost::encoding::encode_varint(len as u64, &mut bytes);
+    bytes
+}
+
+/// All of an initializer's field but the elements, which follow it.
+fn inline_start((name, tensor): &Weight) -> Vec<u8> {
+    let start = [tensor_header(name, tensor).encode_to_vec(), field_start(TENSOR_RAW_DATA, raw_len(tensor))].concat();
+    [field_start(GRAPH_INITIALIZER, start.len() + raw_len(tensor)), start].concat()
+}
+
+fn write_elements(file: &mut impl Write, tensor: &Tensor) -> Result<()> {
+    file.write_all(&raw_bytes(tensor))?;
+    tensor.release_pages();
+    Ok(())
+}
+
+/// Writes `model` with `graph` as its graph, and `weights` as more initializers of that.
+pub(super) fn write(
+    path: &Path,
+    model: &ModelProto,
+    graph: &GraphProto,
+    weights: &[Weight],
+    max_bytes: usize,
+) -> Result<()> {
+    let (model, graph) = (model.encode_to_vec(), graph.encode_to_vec());
+    let starts: Vec<Vec<u8>> = weights.iter().map(inline_start).collect();
+    let weight_bytes: usize = starts.iter().zip(weights).map(|(start, (_, x))| start.len() + raw_len(x)).sum();
+    if model.len() + graph.len() + weight_bytes > max_bytes {
+        return write_with_data_file(path, &model, graph, weights, max_bytes);
+    }
+    replace_file(path, |file| {
+        let mut file = BufWriter::new(file);
+        for part in [&model, &field_start(MODEL_GRAPH, graph.len() + weight_bytes), &graph] {
+            file.write_all(part)?;
+        }
+        for (start, (_, tensor)) in starts.iter().zip(weights) {
+            file.write_all(start)?;
+            write_elements(&mut file, tensor)?;
+        }
+        Ok(file.flush()?)
+    })
+}
+
+fn write_with_data_file(
+    path: &Path,
+    model: &[u8],
+    mut graph: Vec<u8>,
+    weights: &[Weight],
+    max_bytes: usize,
+) -> Result<()> {
+    let name = path.file_name().and_then(|name| name.to_str());
+    let location = format!("{}.data", name.ok_or_else(|| error!(Io: "the file's name is not UTF-8"))?);
+    let (mut offsets, mut end) = (Vec::new(), 0usize);
+    for (name, tensor) in weights {
+        let (offset, mut proto) = (end.next_multiple_of(PAGE), tensor_header(name, tensor));
+        let place =
+            [("location", location.clone()), ("offset", offset.to_string()), ("length", raw_len(tensor).to_string())];
+        proto.external_data = place.into_iter().map(|(key, value)| Entry { key: key.to_owned(), value }).collect();
+        proto.is_external = true;
+        graph.extend([field_start(GRAPH_INITIALIZER, proto.encoded_len()), proto.encode_to_vec()].concat());
+        offsets.push(offset);
+        end = offset + raw_len(tensor);
+    }
+    let len = model.len() + graph.len();
+    ensure!(len <= max_bytes, Limit: "without its weights the model takes {len} bytes, over ONNX's limit of {max_bytes}");
+    // Both files are on the disk before either takes the place of an earlier one.
+    replace_file(path, |file| {
+        file.write_all(&[model, &field_start(MODEL_GRAPH, graph.len()), &graph].concat())?;
+        file.sync_all()?;
+        replace_file(&path.with_file_name(&location), |data| {
+            weights.iter().zip(offsets).try_for_each(|((_, tensor), offset)| {
+                data.seek(SeekFrom::Start(offset as u64))?;
+                write_elements(data, tensor)
+            })
+        })
+    })
+}
