@@ -1,8 +1,8 @@
 """The examples in the README and in `docs/` work.
 
-A page's `python` and `sh` blocks run in order, in a scratch folder that holds a copy of `examples/`. Its Python blocks
-share their variables. Shell lines that set up, test or benchmark the project are left out, since they have checks of
-their own, and so is a block that follows the line `<!-- not run -->`.
+A page's `python` and `sh` blocks run in order, in a scratch folder that holds `examples/` and `include/`. Its Python
+blocks share their variables. Shell lines that set up, test or benchmark the project are left out, since they have
+checks of their own, and so is a block that follows the line `<!-- not run -->`.
 """
 
 import os
@@ -23,6 +23,7 @@ SET_UP = re.compile(r"^(\./)?(cargo |pip |git |scripts/|bench/run).*$", re.MULTI
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    shutil.copytree(ROOT / "include", tmp_path / "include")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
 

@@ -31,7 +31,7 @@ impl PluginArgs {
                 let load = python.ok_or_else(|| Error::new(ErrorKind::Unsupported, message));
                 load.and_then(|load| load(path, &mut registry)).map_err(place)?;
             } else {
-                Err(place(Error::new(ErrorKind::Unsupported, "this build does not load shared libraries")))?;
+                registry.load_plugin(path)?;
             }
         }
         Ok(registry)

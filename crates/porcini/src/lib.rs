@@ -19,6 +19,7 @@ mod compile;
 mod io;
 mod model;
 mod options;
+mod plugin;
 mod registry;
 mod save;
 mod shapes;

@@ -10,5 +10,7 @@ mod manual;
 mod operators;
 mod passes;
 mod pipeline;
+#[cfg(unix)]
+mod plugins;
 mod saving;
 mod support;
