@@ -10,13 +10,20 @@ from pathlib import Path
 import onnx
 import onnxslim
 
-import porcini
 from bench.engines import ENGINES, REFERENCE, Outputs
 from bench.measure import relative_error
 from bench.models import MODELS, SUITES, Arrays
+from porcini._porcini import run_command
+
+
+def compile_to_onnx(source: Path, target: Path) -> None:
+    """The command, in this process, so that neither side's time includes starting Python."""
+    if run_command(["compile", str(source), "-o", str(target)]):
+        raise RuntimeError(f"Porcini could not export {source.name}")
+
 
 SIMPLIFIERS: dict[str, Callable[[Path, Path], object]] = {
-    "porcini": lambda source, target: porcini.load(source).save(target),
+    "porcini": compile_to_onnx,
     "onnxslim": lambda source, target: onnxslim.slim(str(source), str(target)),
 }
 

@@ -65,16 +65,26 @@ impl Compiler {
     ) -> Result<Compiled> {
         let passes = if packed.is_some() { self.passes().only_scheduled() } else { self.passes() };
         let store = packed.map(|packed| Arc::new(Store::Loading(packed)));
-        let (mut graph, mut previous) = (source.clone(), None);
-        passes.run(&mut graph, self.ops(), &mut |pass, after, time| {
-            let Some(observer) = observer else { return Ok(()) };
-            let before = previous.replace(after.clone());
-            observer(&PassReport { name: &pass.name, before: before.as_ref().unwrap_or(&source), after, time })
-        })?;
+        let graph = self.optimise(&source, &passes, observer)?;
         let input = |&value| TensorInfo::new(graph.name(value).cloned().unwrap_or_default(), graph.ty(value));
         let (inputs, executable) =
             (graph.inputs().iter().map(input).collect(), self.executable_with(graph.clone(), store)?);
         Ok(Compiled { source, optimised: graph, executable, inputs, nothing: Tensor::container(DType::Optional, [])? })
+    }
+
+    pub(crate) fn optimise(
+        &self,
+        source: &Graph,
+        passes: &PassRegistry,
+        observer: Option<&PassObserver>,
+    ) -> Result<Graph> {
+        let (mut graph, mut previous) = (source.clone(), None);
+        passes.run(&mut graph, self.ops(), &mut |pass, after, time| {
+            let Some(observer) = observer else { return Ok(()) };
+            let before = previous.replace(after.clone());
+            observer(&PassReport { name: &pass.name, before: before.as_ref().unwrap_or(source), after, time })
+        })?;
+        Ok(graph)
     }
 
     /// Chooses kernels for a graph as it is, with no passes.

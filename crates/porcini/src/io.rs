@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Index;
 
-use porcini_ir::{Dim, Name, Type};
+use porcini_ir::{Dim, Graph, Name, Type};
 use porcini_tensor::{DType, Tensor};
 use smallvec::SmallVec;
 
@@ -24,6 +24,15 @@ impl TensorInfo {
     pub(crate) fn new(name: Name, ty: &Type) -> Self {
         let items = ty.items.as_deref().unwrap_or_default().iter().map(|item| Self::new(name.clone(), item)).collect();
         Self { name, dtype: ty.dtype, shape: ty.dims.as_ref().map(|dims| dims.to_vec()), items }
+    }
+
+    /// A graph's outputs, with what its file declares for them.
+    pub(crate) fn outputs_of(graph: &Graph, declared: &[Option<Type>]) -> Vec<Self> {
+        let outputs = graph.outputs().iter().enumerate().map(|(index, output)| {
+            Self::new(output.name.clone(), graph.ty(output.value))
+                .named_as(declared.get(index).and_then(Option::as_ref))
+        });
+        outputs.collect()
     }
 
     pub(crate) fn ty(&self) -> Type {

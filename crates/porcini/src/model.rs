@@ -43,7 +43,7 @@ impl Model {
         Self::new(Imported { graph, ..Imported::default() }, compiler, None, None, options)
     }
 
-    fn from_file(bytes: FileBytes, path: Option<&Path>, options: &Options) -> Result<Self> {
+    pub(crate) fn from_file(bytes: FileBytes, path: Option<&Path>, options: &Options) -> Result<Self> {
         let compiler = Compiler::new(options)?;
         if native::has_signature(bytes.bytes()) {
             let (saved, packed) = native::read(bytes, compiler.ops(), &compiler.target(), compiler.cpu.threads())?;
@@ -66,12 +66,9 @@ impl Model {
         let Imported { graph, declared_outputs, overridable, metadata, scheduled_passes } = imported;
         let compiler = Compiler { earlier_passes: scheduled_passes, ..compiler };
         let compiled = compiler.compile_observed(graph, packed, options.observer.as_ref())?;
-        let outputs = compiled.optimised.outputs().iter().enumerate().map(|(index, output)| {
-            let declared = declared_outputs.get(index).and_then(Option::as_ref);
-            TensorInfo::new(output.name.clone(), compiled.optimised.ty(output.value)).named_as(declared)
-        });
+        let outputs = TensorInfo::outputs_of(&compiled.optimised, &declared_outputs);
         let overridable = overridable.into_iter().map(|(name, ty)| TensorInfo::new(name, &ty)).collect();
-        Ok(Self { outputs: outputs.collect(), compiler, compiled, variants, overridable, metadata })
+        Ok(Self { outputs, compiler, compiled, variants, overridable, metadata })
     }
 
     /// What it takes.

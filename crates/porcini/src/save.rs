@@ -3,11 +3,13 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use porcini_formats::{Imported, native, onnx};
+use porcini_formats::{Imported, ModelFile, Variant, native, onnx};
+use porcini_ir::Graph;
 use porcini_runtime::Store;
-use porcini_tensor::{Result, Tensor};
+use porcini_tensor::{Context, FileBytes, Result, Tensor};
 
-use crate::Model;
+use crate::compile::Compiler;
+use crate::{Model, Options, TensorInfo, shapes};
 
 impl Model {
     /// Writes a file, whole or not at all. It may replace the file that this model was loaded from.
@@ -18,7 +20,7 @@ impl Model {
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         let graph = self.graph();
-        graph.values().filter_map(|value| graph.constant(value)).try_for_each(Tensor::check_unchanged)?;
+        check_unchanged(graph)?;
         let model = Imported {
             graph: graph.clone(),
             declared_outputs: self.outputs().iter().map(|output| Some(output.ty())).collect(),
@@ -26,11 +28,38 @@ impl Model {
             scheduled_passes: self.compiler.scheduled_passes(),
             ..Imported::default()
         };
-        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx")) {
+        if is_onnx(path) {
             return onnx::write(path, model, self.compiler.ops());
         }
         let store = Arc::new(Store::Saving(Mutex::default()));
         self.compiler.executable_with(graph.clone(), Some(store.clone()))?;
         native::write(path, &model, &store.weights(), &self.compiler.target())
     }
+
+    /// [`load`](Self::load) and then [`save`](Self::save). From ONNX to ONNX it is quicker, since it packs no weights.
+    pub fn convert(source: impl AsRef<Path>, target: impl AsRef<Path>, options: &Options) -> Result<()> {
+        let (source, target) = (source.as_ref(), target.as_ref());
+        let bytes = FileBytes::open(source).at(|| source.display())?;
+        if !is_onnx(target) || native::has_signature(bytes.bytes()) {
+            return Self::from_file(bytes, Some(source), options).at(|| source.display())?.save(target);
+        }
+        let compiler = Compiler::new(options)?;
+        let optimised = || {
+            let mut model = ModelFile::new(bytes, Some(source)).import(compiler.ops(), &Variant::default())?;
+            shapes::fix(&mut model, &compiler)?;
+            model.graph = compiler.optimise(&model.graph, &compiler.passes(), options.observer.as_ref())?;
+            let outputs = TensorInfo::outputs_of(&model.graph, &model.declared_outputs);
+            model.declared_outputs = outputs.iter().map(|output| Some(output.ty())).collect();
+            check_unchanged(&model.graph).map(|()| model)
+        };
+        onnx::write(target, optimised().at(|| source.display())?, compiler.ops())
+    }
+}
+
+fn is_onnx(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
+}
+
+fn check_unchanged(graph: &Graph) -> Result<()> {
+    graph.values().filter_map(|value| graph.constant(value)).try_for_each(Tensor::check_unchanged)
 }

@@ -50,7 +50,7 @@ impl Compile {
         let options = self.settings.options(&mut config)?;
         config.finish()?;
         let options = Options { registry: Some(Arc::new(self.pipeline.registry(python)?)), ..options };
-        Ok(Model::load(&self.path, &options)?.save(&self.output)?)
+        Ok(Model::convert(&self.path, &self.output, &options)?)
     }
 }
 

@@ -1,7 +1,10 @@
 //! Streams a model to its file. Each weight goes there straight from where it lies.
 
+use std::fs::File;
 use std::io::{BufWriter, Seek, SeekFrom, Write};
 use std::path::Path;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::time::Duration;
 
 use porcini_tensor::{Result, Tensor, ensure, error};
 use prost::Message;
@@ -42,6 +45,23 @@ fn write_elements(file: &mut impl Write, tensor: &Tensor) -> Result<()> {
     Ok(())
 }
 
+/// Lets `write` fill a file while another thread sends what is there to the disk, so that little is left to wait for.
+fn syncing(file: &File, write: impl FnOnce(&File) -> Result<()>) -> Result<()> {
+    const PAUSE: Duration = Duration::from_millis(5);
+    let (writing, finished) = mpsc::channel::<()>();
+    std::thread::scope(|scope| {
+        let syncer = std::thread::Builder::new().spawn_scoped(scope, move || {
+            while finished.recv_timeout(PAUSE) == Err(RecvTimeoutError::Timeout) {
+                file.sync_data()?;
+            }
+            Ok(())
+        })?;
+        let written = write(file);
+        drop(writing);
+        written.and(syncer.join().expect("syncing does not panic"))
+    })
+}
+
 /// Writes `model` with `graph` as its graph, and `weights` as more initializers of that.
 pub(super) fn write(
     path: &Path,
@@ -57,15 +77,17 @@ pub(super) fn write(
         return write_with_data_file(path, &model, graph, weights, max_bytes);
     }
     replace_file(path, |file| {
-        let mut file = BufWriter::new(file);
-        for part in [&model, &field_start(MODEL_GRAPH, graph.len() + weight_bytes), &graph] {
-            file.write_all(part)?;
-        }
-        for (start, (_, tensor)) in starts.iter().zip(weights) {
-            file.write_all(start)?;
-            write_elements(&mut file, tensor)?;
-        }
-        Ok(file.flush()?)
+        syncing(file, |file| {
+            let mut file = BufWriter::new(file);
+            for part in [&model, &field_start(MODEL_GRAPH, graph.len() + weight_bytes), &graph] {
+                file.write_all(part)?;
+            }
+            for (start, (_, tensor)) in starts.iter().zip(weights) {
+                file.write_all(start)?;
+                write_elements(&mut file, tensor)?;
+            }
+            Ok(file.flush()?)
+        })
     })
 }
 
