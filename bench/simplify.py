@@ -24,7 +24,8 @@ def compile_to_onnx(source: Path, target: Path) -> None:
 
 SIMPLIFIERS: dict[str, Callable[[Path, Path], object]] = {
     "porcini": compile_to_onnx,
-    "onnxslim": lambda source, target: onnxslim.slim(str(source), str(target)),
+    # Given the target, it would also spend time on a report.
+    "onnxslim": lambda source, target: onnx.save(onnxslim.slim(str(source)), target),
 }
 
 
