@@ -145,11 +145,11 @@ def test_nested_regions_read_outer_values_and_weights(flag, path):
             y, steps = Loop(trips, , x) <body = step (int64 i, bool go, float[N,32] h) => (bool go, next, h) {
                 next = If(flag) <
                     then_branch = a () => (p) { m = MatMul(h, w) p = Tanh(m) },
-                    else_branch = b () => (q) { q = Identity(x) }>
+                    else_branch = b () => (q) { q = MatMul(x, w) }>
             }> }""")
     )
     source.graph.initializer.append(onnx.numpy_helper.from_array(random(32, 32) / 6, "w"))
-    export(source.SerializeToString(), path)
+    assert [each.dims for each in export(source.SerializeToString(), path).graph.initializer].count([32, 32]) == 1
     inputs = {"x": random(3, 32), "flag": np.array(flag), "trips": np.array(3)}
     assert_close(reference(path, inputs), porcini.load(source.SerializeToString()).run(inputs))
 

@@ -37,6 +37,8 @@ pub(super) struct Emitter {
     /// The large constants of every graph. Subgraphs read them from the main one.
     pub(super) weights: Vec<Weight>,
     pub(super) has_node_metadata: bool,
+    /// The name of each weight, in a model with regions. Folding gives each region its own copy of what it captures.
+    distinct_weights: Option<FxHashMap<Tensor, String>>,
     value_names: Names,
     node_names: Names,
 }
@@ -59,10 +61,18 @@ struct Scope<'a> {
 impl Emitter {
     pub(super) fn new(versions: Versions) -> Self {
         let (value_names, node_names) = Default::default();
-        Self { versions, weights: Vec::new(), has_node_metadata: false, value_names, node_names }
+        Self {
+            versions,
+            weights: Vec::new(),
+            has_node_metadata: false,
+            distinct_weights: None,
+            value_names,
+            node_names,
+        }
     }
 
     pub(super) fn main_graph(&mut self, graph: &Graph, declared_outputs: &[Option<Type>]) -> Result<GraphProto> {
+        self.distinct_weights = graph.nodes().any(|(_, node)| !node.regions.is_empty()).then(FxHashMap::default);
         let mut scope = Scope::new(self, graph);
         for &input in graph.inputs() {
             scope.add_input(input, graph.ty(input));
@@ -143,18 +153,21 @@ impl<'a> Scope<'a> {
         let Some(tensor) = self.graph.constant(value).filter(|_| !self.names.contains_key(&value)) else {
             return Ok(self.names[&value].clone());
         };
-        let is_small = tensor.byte_len() <= SMALL_BYTES;
-        let merges = is_small && self.graph.source(value) != Source::Parameter && !self.graph.is_output(value);
-        if let Some(name) = merges.then(|| self.constants.get(tensor)).flatten() {
+        let is_weight = tensor.byte_len() > SMALL_BYTES && tensor.dtype().is_plain();
+        let earlier = match is_weight {
+            true => self.emitter.distinct_weights.as_ref().and_then(|weights| weights.get(tensor)),
+            false => self.constants.get(tensor).filter(|_| self.graph.source(value) != Source::Parameter),
+        };
+        if let Some(name) = earlier {
             return Ok(name.clone());
         }
         let name = self.define(value, "constant");
-        if merges {
+        if is_weight {
+            self.emitter.distinct_weights.iter_mut().for_each(|all| _ = all.insert(tensor.clone(), name.clone()));
+            self.emitter.weights.push((name.clone(), tensor.clone()));
+        } else {
             self.constants.insert(tensor, name.clone());
-        }
-        match is_small || !tensor.dtype().is_plain() {
-            true => self.proto.initializer.push(tensor_proto(&name, tensor)?),
-            false => self.emitter.weights.push((name.clone(), tensor.clone())),
+            self.proto.initializer.push(tensor_proto(&name, tensor)?);
         }
         Ok(name)
     }
