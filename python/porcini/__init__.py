@@ -8,6 +8,7 @@ from porcini._errors import (
     CallbackError,
     Error,
     FileError,
+    GradientError,
     InputError,
     InternalError,
     InvalidError,
@@ -18,7 +19,7 @@ from porcini._errors import (
 from porcini._graph import Graph, Match, Node
 from porcini._load import load
 from porcini._porcini import Dim, Model, Operator, TensorInfo, Type, __version__
-from porcini._registry import Registry, SourceNode
+from porcini._registry import ForwardNode, Registry, SourceNode
 from porcini._session import InferenceSession, ModelMetadata, NodeArg
 from porcini._session_options import (
     ExecutionMode,
@@ -38,6 +39,8 @@ __all__ = [
     "Error",
     "ExecutionMode",
     "FileError",
+    "ForwardNode",
+    "GradientError",
     "Graph",
     "GraphOptimizationLevel",
     "InferenceSession",

@@ -45,5 +45,9 @@ class CallbackError(Error, RuntimeError):
     """A user's own function, pass or plug-in failed. `__cause__` is its exception, with its traceback."""
 
 
+class GradientError(Error, ArithmeticError):
+    """A gradient differs from finite differences."""
+
+
 class InternalError(Error, RuntimeError):
     """A fault in Porcini itself."""

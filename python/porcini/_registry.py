@@ -6,6 +6,7 @@ import os
 import runpy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeAlias, TypeVar
 
 from numpy.typing import DTypeLike
@@ -34,6 +35,19 @@ class SourceNode:
     """The version of its operator set."""
     attrs: dict[str, Any]
     output_count: int
+
+
+@dataclass(frozen=True)
+class ForwardNode:
+    """The node that a gradient rule differentiates."""
+
+    graph: Graph
+    """Where the gradient is built."""
+    name: str
+    op: str
+    attrs: dict[str, Any]
+    """Its attributes, and its constant inputs: an array where one is constant, and else a `Value`."""
+    primal_attrs: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -182,6 +196,19 @@ class Registry:
         """Makes the decorated function what runs an operator, or only its nodes whose first input is of `dtype`."""
         return _decorator(lambda function: self._tables.add_kernel(*self._rule(op, function), dtype, replace))
 
+    def grad(self, op: Target, *, replace: bool = False) -> Callable[[F], F]:
+        """Makes the decorated function an operator's gradient rule: `(node, *inputs, output, cotangent)`, on `Value`s.
+
+        It gives a gradient, or `None`, for each input. An input that has become an attribute is in `node.attrs`
+        instead. For several outputs, `output` and `cotangent` are tuples.
+        """
+
+        def register(function: Function) -> None:
+            key, operator = self._target(op)
+            self._tables.add_gradient(key, _building(partial(_differentiate, Parameters(function), operator)), replace)
+
+        return _decorator(register)
+
     def importer(self, op: str, *, format: str = "onnx", replace: bool = False) -> Callable[[F], F]:
         """Makes the decorated function the reading of a file's operator. It takes a `SourceNode` and its inputs."""
 
@@ -266,6 +293,32 @@ def _define(
     all_attrs = parameters.attrs(own) | dict(attrs or {})
     any_attrs, doc = parameters.takes_any_keyword, _doc(parameters.function)
     return _Definition(_text(name), names, _texts(outputs), constant, all_attrs, bool(stateful), any_attrs, doc)
+
+
+def _differentiate(
+    rule: Parameters, operator: Operator, graph: Graph, operands: list[Value | None], attrs: dict[str, Any], facts: Any
+) -> list[Any]:
+    name, op, primal_attrs, needed, *numbers = facts
+    results = [tuple(None if number is None else Value(graph, number) for number in part) for part in numbers]
+    settings = {i: port for i, port in enumerate(operator.inputs) if port in operator.const_inputs}
+    given = [i for i, x in enumerate(operands) if x is not None and settings.get(i) not in attrs]
+    # A rule that was written for constant inputs takes the same arguments when they are not constant.
+    if not rule.variadic and len(rule.positional) == len(set(given) - set(settings)) + 3:
+        given = [i for i in given if i not in settings]
+    elif not rule.variadic and len(rule.positional) == len(operands) + 3:
+        given = list(range(len(operands)))
+    varying = {port: operands[i] for i, port in settings.items() if port not in attrs and operands[i] is not None}
+    node = ForwardNode(graph, name, op, attrs | varying, primal_attrs)
+    built = rule.function(node, *(operands[i] for i in given), *(part[0] if len(part) == 1 else part for part in results))
+    gradients = [None] * len(given) if built is None else as_list(built)
+    unanswered = [i for i, port in settings.items() if i not in given and port in varying]
+    if len(gradients) not in (len(given), len(given) + len(unanswered)):
+        raise InvalidError(f"the rule gave {len(gradients)} gradients for {len(given)} inputs")
+    by_position = dict(zip(given + unanswered, gradients, strict=False))
+    for i in set(unanswered) - set(by_position):
+        if needed[i]:
+            raise InvalidError(f"the rule gave no gradient for `{settings[i]}`, which is not constant here")
+    return [by_position.get(i) for i in range(len(operands))]
 
 
 def _building(build: Callable[[Graph, list[Value | None], dict[str, Any], Any], list[Any]]) -> Function:

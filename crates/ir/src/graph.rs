@@ -201,6 +201,22 @@ impl Graph {
         value
     }
 
+    /// Turns a literal into the last input, and gives the elements that it had.
+    pub fn make_input(&mut self, literal: ValueId) -> Tensor {
+        let tensor = self.constant(literal).filter(|_| self.is_literal(literal)).expect("it is a literal").clone();
+        let value = self.value_mut(literal);
+        (value.source, value.ty) = (Source::Input, value.ty.without_value());
+        self.inputs.push(literal);
+        tensor
+    }
+
+    /// Turns an input into a weight of the same name.
+    pub fn make_parameter(&mut self, input: ValueId, tensor: Tensor) {
+        self.inputs.retain(|&other| other != input);
+        let value = self.value_mut(input);
+        (value.source, value.ty) = (Source::Parameter, Type::constant(tensor));
+    }
+
     /// Adds an output.
     pub fn add_output(&mut self, name: impl Into<Name>, value: ValueId) {
         self.value_mut(value).times_output += 1;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use smallvec::SmallVec;
 
-use crate::{Attrs, Graph, Name};
+use crate::{Attr, Attrs, Graph, Name};
 
 /// Identifies a node within its graph. An id is never reused.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -84,6 +84,21 @@ impl Provenance {
     /// Only this many merged names are kept, so that collapsing a long chain takes linear time.
     pub const MAX_MERGED: usize = 32;
 
+    /// The primal attribute that names the node whose gradient this one helps to compute.
+    pub const FORWARD_NODE: &str = "forward_node";
+
+    /// The primal attribute that has a node computed again for its gradient, so that its result need not be kept.
+    /// Neighbours with the same value are computed again together, and `true` leaves the grouping to Porcini.
+    pub const RECOMPUTE: &str = "recompute";
+
+    /// The primal attribute of such a second computation, which is never merged with the first.
+    pub const RECOMPUTED: &str = "recomputed";
+
+    /// The name of the node whose gradient this one helps to compute.
+    pub fn forward_node(&self) -> Option<&str> {
+        if let Some(Attr::Text(name)) = self.primal_attrs.get(Self::FORWARD_NODE) { Some(name) } else { None }
+    }
+
     /// The provenance of a source file's node.
     pub fn named(name: impl Into<Name>) -> Self {
         Self { name: name.into(), ..Self::default() }
@@ -98,7 +113,8 @@ impl Provenance {
             }
         }
         for (name, attr) in other.primal_attrs.iter() {
-            if self.primal_attrs.get(name).is_none() {
+            // A forward node stays one, whatever backward work it also does.
+            if self.primal_attrs.get(name).is_none() && ![Self::FORWARD_NODE, Self::RECOMPUTED].contains(&&**name) {
                 self.primal_attrs.set(name.clone(), attr.clone());
             }
         }

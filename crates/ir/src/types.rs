@@ -168,6 +168,13 @@ impl Type {
         self.dims == other.dims && self.dims.as_ref().is_some_and(|dims| !dims.contains(&Dim::Unknown))
     }
 
+    /// Whether one value could have both types.
+    pub fn may_equal(&self, other: &Self) -> bool {
+        let agree = |(a, b): (&Dim, &Dim)| a == b || a.equals(b) != Some(false);
+        let dims = self.dims.as_ref().zip(other.dims.as_ref());
+        self.dtype == other.dtype && dims.is_none_or(|(a, b)| a.len() == b.len() && a.iter().zip(b).all(agree))
+    }
+
     /// The tensor, if every element is known.
     pub fn as_constant(&self) -> Option<&Tensor> {
         if let Known::Constant(tensor) = &self.value { Some(tensor) } else { None }

@@ -220,6 +220,7 @@ impl OpDef {
             || match rule {
                 Rule::Reference(_) => self.origin != Origin::UserWithoutReference,
                 Rule::Kernel(_) => self.is_builtin(),
+                Rule::Gradient(_) => self.is_builtin() && self.is_composite,
             }
     }
 }

@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use crate::builtin::{If, Loop};
 use crate::define::Origin;
 use crate::user::Rules;
-use crate::{Implementation, ImportRule, Key, Kind, Op, OpDef, Rule};
+use crate::{Gradient, Implementation, ImportRule, Key, Kind, Op, OpDef, Rule};
 
 /// What [`OpRegistry::seal`] puts after an operator's name.
 const SEAL: char = '*';
@@ -27,6 +27,7 @@ struct Tables {
     imports: FxHashMap<(String, String), ImportRule>,
     /// The names of built-ins that a user's code may compute.
     overridden: FxHashSet<Name>,
+    seals_gradients: bool,
 }
 
 /// What to do when an entry is there already.
@@ -42,8 +43,10 @@ impl OpRegistry {
     /// The built-in operators.
     pub fn builtin() -> Self {
         let mut registry = Self::default();
+        let mut gradients: FxHashMap<_, _> = crate::builtin::gradients().collect();
         for def in crate::builtin::defs() {
-            let def = OpDef { origin: Origin::Builtin, ..def };
+            let rules = Rules { gradient: gradients.remove(&*def.signature.name), ..Rules::default() };
+            let def = OpDef { origin: Origin::Builtin, rules, ..def };
             registry
                 .register(def, IfTaken::Refuse)
                 .expect("built-in operators are well formed and have distinct names");
@@ -138,6 +141,11 @@ impl OpRegistry {
         self.rules(def).filter_map(|rules| rules.kernel.as_ref()).find(|code| code.takes(dtype))
     }
 
+    /// An operator's gradient rule. A composite that has none is differentiated through its expansion.
+    pub fn gradient<'a>(&'a self, def: &'a OpDef) -> Option<&'a Gradient> {
+        self.rules(def).find_map(|rules| rules.gradient.as_ref())
+    }
+
     /// The user's code that runs a node, if it is a user's code that does.
     pub fn implementation(&self, graph: &Graph, node: &Node) -> Option<&Implementation> {
         let def = self.get(&node.op).ok()?;
@@ -150,11 +158,24 @@ impl OpRegistry {
     pub fn seal(&self, graph: &mut Graph) {
         for id in if self.0.overridden.is_empty() { Vec::new() } else { graph.node_ids() } {
             let node = &graph[id];
-            let is_users = || !self.0.defs[&node.op].is_builtin() || self.implementation(graph, node).is_some();
+            let is_users = || {
+                let def = &self.0.defs[&node.op];
+                let has_gradient = self.rules(def).filter(|rules| rules.gradient.is_some()).count()
+                    > usize::from(def.rules.gradient.is_some());
+                !def.is_builtin()
+                    || self.implementation(graph, node).is_some()
+                    || (self.0.seals_gradients && has_gradient)
+            };
             if self.0.overridden.contains(&node.op) && is_users() {
                 graph.set_op(id, format!("{}{SEAL}", node.op));
             }
         }
+    }
+
+    /// The same registry for a graph that has yet to be differentiated, where a replaced gradient rule seals too.
+    #[must_use]
+    pub fn before_differentiating(&self) -> Self {
+        Self(Arc::new(Tables { seals_gradients: true, ..Tables::clone(&self.0) }))
     }
 
     /// Undoes [`OpRegistry::seal`].

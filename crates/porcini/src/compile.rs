@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 use crate::{Options, PassObserver, PassReport, Precision, Registry, TensorInfo};
 
 /// The registry and the machine that a model's graphs are compiled with.
+#[derive(Clone)]
 pub(crate) struct Compiler {
     pub(crate) registry: Arc<Registry>,
     pub(crate) cpu: Cpu,

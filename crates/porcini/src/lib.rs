@@ -16,6 +16,7 @@
 mod build;
 pub mod check;
 mod compile;
+mod gradient;
 mod io;
 mod model;
 mod options;
@@ -25,6 +26,7 @@ mod save;
 mod shapes;
 mod variants;
 
+pub use gradient::GradientOf;
 pub use io::{Outputs, TensorInfo};
 pub use model::Model;
 pub use options::{Options, PassObserver, PassReport, Precision};

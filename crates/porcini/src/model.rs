@@ -4,14 +4,15 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use porcini_formats::{Imported, Metadata, ModelFile, Variant, native};
-use porcini_ir::{Graph, Name, Source};
+use porcini_ir::{Graph, Name, Source, Use, ValueId};
 use porcini_ops::infer_graph;
-use porcini_runtime::{Isa, Profile};
+use porcini_runtime::{Cache, Isa, Profile};
 use porcini_tensor::{Context, Error, ErrorKind, FileBytes, PackedWeights, Result, Tensor};
 
 use crate::compile::{Compiled, Compiler};
+use crate::gradient::Recent;
 use crate::variants::Variants;
-use crate::{Options, Outputs, TensorInfo, shapes};
+use crate::{Options, Outputs, PassObserver, TensorInfo, shapes};
 
 /// A compiled model. It is immutable, and many threads may run it at once on the one copy of its weights.
 pub struct Model {
@@ -21,6 +22,7 @@ pub struct Model {
     overridable: Vec<TensorInfo>,
     outputs: Vec<TensorInfo>,
     metadata: Metadata,
+    pub(crate) gradients: Cache<Recent>,
 }
 
 impl Model {
@@ -40,7 +42,7 @@ impl Model {
         let compiler = Compiler::new(options)?;
         graph.verify()?;
         infer_graph(&mut graph, compiler.ops())?;
-        Self::new(Imported { graph, ..Imported::default() }, compiler, None, None, options)
+        Self::new(Imported { graph, ..Imported::default() }, compiler, None, None, options.observer.as_ref())
     }
 
     pub(crate) fn from_file(bytes: FileBytes, path: Option<&Path>, options: &Options) -> Result<Self> {
@@ -48,27 +50,33 @@ impl Model {
         if native::has_signature(bytes.bytes()) {
             let (saved, packed) = native::read(bytes, compiler.ops(), &compiler.target(), compiler.cpu.threads())?;
             // Fixed shapes give the built-in passes more to do, and may change which kernels suit.
-            return Self::new(saved, compiler, None, options.shapes.is_empty().then_some(packed), options);
+            return Self::new(
+                saved,
+                compiler,
+                None,
+                options.shapes.is_empty().then_some(packed),
+                options.observer.as_ref(),
+            );
         }
         let file = ModelFile::new(bytes, path);
         let imported = file.import(compiler.ops(), &Variant::default())?;
-        Self::new(imported, compiler, Some(Variants::new(file)), None, options)
+        Self::new(imported, compiler, Some(Variants::new(file)), None, options.observer.as_ref())
     }
 
-    fn new(
+    pub(crate) fn new(
         mut imported: Imported,
         compiler: Compiler,
         variants: Option<Variants>,
         packed: Option<PackedWeights>,
-        options: &Options,
+        observer: Option<&PassObserver>,
     ) -> Result<Self> {
         shapes::fix(&mut imported, &compiler)?;
         let Imported { graph, declared_outputs, overridable, metadata, scheduled_passes } = imported;
         let compiler = Compiler { earlier_passes: scheduled_passes, ..compiler };
-        let compiled = compiler.compile_observed(graph, packed, options.observer.as_ref())?;
+        let compiled = compiler.compile_observed(graph, packed, observer)?;
         let outputs = TensorInfo::outputs_of(&compiled.optimised, &declared_outputs);
         let overridable = overridable.into_iter().map(|(name, ty)| TensorInfo::new(name, &ty)).collect();
-        Ok(Self { outputs, compiler, compiled, variants, overridable, metadata })
+        Ok(Self { outputs, compiler, compiled, variants, overridable, metadata, gradients: Cache::default() })
     }
 
     /// What it takes.
@@ -106,10 +114,17 @@ impl Model {
         &self.compiled.source
     }
 
-    /// The weights, under the names that the file gave them.
+    /// The weights, under the names that the file gave them. A constant that only becomes an attribute is not one.
     pub fn parameters(&self) -> impl Iterator<Item = (&Name, &Tensor)> {
         let graph = &self.compiled.source;
-        let parameters = graph.values().filter(|&value| graph.source(value) == Source::Parameter);
+        let is_setting = |at: Use| {
+            let def = self.compiler.ops().get(&graph[at.node].op);
+            def.is_ok_and(|def| def.signature.inputs.get(at.index).is_some_and(|port| port.is_const_input))
+        };
+        let is_weight = move |&value: &ValueId| {
+            graph.is_output(value) || !graph.is_used(value) || !graph.uses(value).all(is_setting)
+        };
+        let parameters = graph.values().filter(|&value| graph.source(value) == Source::Parameter).filter(is_weight);
         parameters.filter_map(|value| graph.name(value).zip(graph.constant(value)))
     }
 

@@ -5,11 +5,11 @@ use std::{ptr, slice};
 
 use numpy::npyffi::{self, NPY_ARRAY_OWNDATA, NPY_ARRAY_WRITEABLE, NpyTypes, PY_ARRAY_API, npy_intp};
 use numpy::{PyArrayDescrMethods, PyUntypedArray, PyUntypedArrayMethods};
-use porcini::{DType, Tensor, TensorRef};
+use porcini::{DType, Name, Tensor, TensorRef};
 use pyo3::intern;
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::PyType;
+use pyo3::types::{PyDict, PyMapping, PyType};
 use smallvec::SmallVec;
 
 use crate::error::{exception, wrong_type};
@@ -68,6 +68,23 @@ pub fn to_tensor(value: &Bound<'_, PyAny>) -> PyResult<Tensor> {
         Some(dense) => dense.tensor()?.to_owned_memory().map_err(exception),
         None => object::from_strings(&array, "an array"),
     }
+}
+
+/// [`to_tensor`] for each array of a dict.
+pub fn to_named_tensors(arrays: &Bound<'_, PyAny>) -> PyResult<Vec<(String, Tensor)>> {
+    let arrays =
+        arrays.cast::<PyMapping>().map_err(|_| wrong_type("expected a dict of NumPy arrays by name", arrays))?;
+    let named = |(name, array): (Bound<'_, PyAny>, _)| {
+        Ok((name.extract().map_err(|_| wrong_type("a name must be text", &name))?, to_tensor(&array)?))
+    };
+    arrays.items()?.iter().map(|item| named(item.extract()?)).collect()
+}
+
+/// [`into_array`] for each of some named tensors.
+pub fn into_dict(py: Python<'_>, tensors: impl IntoIterator<Item = (Name, Tensor)>) -> PyResult<Bound<'_, PyDict>> {
+    let dict = PyDict::new(py);
+    tensors.into_iter().try_for_each(|(name, tensor)| dict.set_item(&*name, into_array(py, tensor)?))?;
+    Ok(dict)
 }
 
 /// [`to_tensor`], which takes over the memory of a large array that nothing else refers to.

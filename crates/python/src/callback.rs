@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use porcini::ir::{self, Attrs};
-use porcini::ops::{Builder, Eval, Expr, Exprs, Implementation, Infer, Tensors, Types};
+use porcini::ops::{Backward, Builder, Eval, Expr, Exprs, Implementation, Infer, Tensors, Types};
 use porcini::{Result, Tensor};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyFloat, PyInt, PyList, PyString, PyTuple};
@@ -113,4 +113,15 @@ pub fn build<'b>(
         function.bind(py).call1((editor, Editor::numbers(operands), attr::to_dict(py, attrs)?, extra))?.extract()
     };
     Editor::build(b, call).map_err(raised)
+}
+
+/// Calls a gradient rule as [`build`] does, with what else it needs to know of the node.
+pub fn gradient<'b>(function: &Py<PyAny>, g: &Backward<'b>) -> Result<Exprs<'b>> {
+    let cotangents =
+        (0..g.outputs.len()).map(|i| if g.outputs[i].dtype().is_float() { g.cotangent(i) } else { g.none() });
+    let (outputs, cotangents) = (Editor::numbers(&g.outputs), Editor::numbers(&cotangents.collect::<Exprs>()));
+    let primal_attrs = Python::attach(|py| attr::to_dict(py, &g.node.provenance.primal_attrs).map(Bound::unbind));
+    let needed: Vec<bool> = (0..g.inputs.len()).map(|index| g.needs(index)).collect();
+    let facts = (&*g.node.provenance.name, &*g.node.op, primal_attrs.map_err(raised)?, needed, outputs, cotangents);
+    build(function, g.b, &g.inputs, &g.node.attrs, facts)
 }

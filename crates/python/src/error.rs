@@ -13,6 +13,7 @@ import_exception!(porcini._errors, Error);
 import_exception!(porcini._errors, ArgumentTypeError);
 import_exception!(porcini._errors, CallbackError);
 import_exception!(porcini._errors, FileError);
+import_exception!(porcini._errors, GradientError);
 import_exception!(porcini._errors, InputError);
 import_exception!(porcini._errors, InternalError);
 import_exception!(porcini._errors, InvalidError);

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use porcini::{ErrorKind, Options, Tensor, TensorRef};
+use porcini::{ErrorKind, GradientOf, Name, Options, Tensor, TensorRef};
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedStr;
 use pyo3::sync::PyOnceLock;
@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 
 use crate::array::{self, DenseArray};
 use crate::editor::Editor;
-use crate::error::{InputError, InvalidError, MissingFileError, exception, guarded, wrong_type};
+use crate::error::{GradientError, InputError, InvalidError, MissingFileError, exception, guarded, wrong_type};
 use crate::object;
 use crate::registry::Registry;
 use crate::tensor_info::TensorInfo;
@@ -40,19 +40,48 @@ impl Model {
     /// types are never converted. A sequence is a list, an optional is its value or `None`, and a map is a dict.
     fn run<'py>(&self, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
         let py = inputs.py();
-        guarded(|| {
-            let arrays = items(inputs)?.iter().map(|item| self.named_input(item)).collect::<PyResult<PerInput<_>>>()?;
-            let tensors = arrays.iter().map(|(_, array)| array.tensor()).collect::<PyResult<PerInput<_>>>()?;
-            let inputs: PerInput<(&str, &Tensor)> =
-                arrays.iter().zip(&tensors).map(|((name, _), tensor)| (&**name, &**tensor)).collect();
-            let outputs = py.detach(|| self.model.run(&inputs)).map_err(exception)?;
+        let outputs = self.with_tensors(inputs, |inputs| py.detach(|| self.model.run(inputs)).map_err(exception))?;
+        let results = PyDict::new(py);
+        for (name, (_, tensor)) in self.output_names.iter().zip(outputs) {
+            results.set_item(name, array::into_array(py, tensor)?)?;
+        }
+        Ok(results)
+    }
 
-            let results = PyDict::new(py);
-            for (name, (_, tensor)) in self.output_names.iter().zip(outputs) {
-                results.set_item(name, array::into_array(py, tensor)?)?;
-            }
-            Ok(results)
-        })
+    /// The gradient of each float parameter and input by name, or of those in `wrt`, for cotangents of some outputs.
+    #[pyo3(signature = (inputs, cotangents, wrt=None))]
+    fn vjp<'py>(
+        &self,
+        inputs: &Bound<'py, PyAny>,
+        cotangents: &Bound<'py, PyAny>,
+        wrt: Option<Names>,
+    ) -> PyResult<Bound<'py, PyDict>> {
+        let (py, wrt) = (inputs.py(), wrt.map(|names| names.0));
+        let cotangents = array::to_named_tensors(cotangents)?;
+        let cotangents: Vec<_> = cotangents.iter().map(|(name, tensor)| (&**name, tensor)).collect();
+        let gradients = self.with_tensors(inputs, |inputs| {
+            py.detach(|| self.model.vjp_for(inputs, &cotangents, wrt)).map_err(exception)
+        })?;
+        array::into_dict(py, gradients)
+    }
+
+    /// The gradient as a model, by the parameters and inputs in `wrt`, or by all that are floats.
+    ///
+    /// It takes this model's inputs and a cotangent `d_y` for each float output `y`, or for those in `outputs`. It gives
+    /// `d_w` for each `w`.
+    #[pyo3(signature = (wrt=None, outputs=None))]
+    fn grad(&self, py: Python<'_>, wrt: Option<Names>, outputs: Option<Names>) -> PyResult<Self> {
+        let of = GradientOf { wrt: wrt.map(|names| names.0), outputs: outputs.map(|names| names.0) };
+        guarded(|| Ok(Self::new(py, py.detach(|| self.model.grad(&of)).map_err(exception)?)))
+    }
+
+    /// Compares `vjp` with finite differences at these inputs, and raises `GradientError` if they differ.
+    #[pyo3(signature = (inputs, wrt=None))]
+    fn check_gradient(&self, inputs: &Bound<'_, PyAny>, wrt: Option<Names>) -> PyResult<()> {
+        let (py, wrt) = (inputs.py(), wrt.map(|names| names.0));
+        let mismatch = self
+            .with_tensors(inputs, |inputs| py.detach(|| self.model.check_gradient(inputs, wrt)).map_err(exception))?;
+        mismatch.map_or(Ok(()), |mismatch| Err(GradientError::new_err(mismatch.to_string())))
     }
 
     /// Writes a `.porcini` file, whole or not at all. It runs on any CPU at either precision, and loads fastest with
@@ -141,6 +170,21 @@ impl Model {
         Self { output_names, takes_containers, graph: PyOnceLock::new(), model: Arc::new(model) }
     }
 
+    /// Calls `use_them` on a dict of this model's inputs as tensors, which share the arrays' memory.
+    pub fn with_tensors<T>(
+        &self,
+        inputs: &Bound<'_, PyAny>,
+        use_them: impl FnOnce(&[(&str, &Tensor)]) -> PyResult<T>,
+    ) -> PyResult<T> {
+        guarded(|| {
+            let arrays = items(inputs)?.iter().map(|item| self.named_input(item)).collect::<PyResult<PerInput<_>>>()?;
+            let tensors = arrays.iter().map(|(_, array)| array.tensor()).collect::<PyResult<PerInput<_>>>()?;
+            use_them(
+                &arrays.iter().zip(&tensors).map(|((name, _), tensor)| (&**name, &**tensor)).collect::<PerInput<_>>(),
+            )
+        })
+    }
+
     fn python_graph(&self, py: Python<'_>, graph: &porcini::ir::Graph, frozen: bool) -> PyResult<Py<PyAny>> {
         let registry = self.model.registry();
         let arguments = (Editor::over(graph.clone(), registry.ops()), Registry::from(registry.clone()), frozen);
@@ -176,6 +220,25 @@ impl Input<'_> {
             Self::InPlace(array) => array.tensor(),
             Self::Copied(tensor) => Ok(tensor.clone().into()),
         }
+    }
+}
+
+/// One name, or any number.
+pub struct Names(pub Vec<Name>);
+
+impl<'py> FromPyObject<'_, 'py> for Names {
+    type Error = PyErr;
+
+    fn extract(value: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
+        let each = || value.try_iter()?.map(|name| name?.extract::<String>()).collect::<PyResult<Vec<_>>>();
+        let names = value.extract().map(|only| vec![only]).or_else(|_| each());
+        Ok(Self(
+            names
+                .map_err(|_| wrong_type("expected a name or a list of names", &value))?
+                .into_iter()
+                .map(Name::from)
+                .collect(),
+        ))
     }
 }
 

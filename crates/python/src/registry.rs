@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
 
-use porcini::ops::{self, IfTaken, Key, Kind, OpDef, OpRegistry, Port, PortId, Rule};
+use porcini::ops::{self, Gradient, IfTaken, Key, Kind, OpDef, OpRegistry, Port, PortId, Rule};
 use porcini::transform::{PassDef, Position, editing};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -156,6 +156,11 @@ impl Registry {
             .into_iter()
             .fold(function.implementation(), |code, dtype| code.only_for(dtype));
         self.change(|registry| registry.set_rule(target, Rule::Kernel(code), if_taken(replace)))
+    }
+
+    fn add_gradient(&self, target: Target<'_>, function: Py<PyAny>, replace: bool) -> PyResult<()> {
+        let rule = Gradient::new(move |g| callback::gradient(&function, g));
+        self.change(|registry| registry.set_rule(target, Rule::Gradient(rule), if_taken(replace)))
     }
 
     fn add_import(&self, format: &str, op: &str, function: Py<PyAny>, replace: bool) -> PyResult<()> {

@@ -8,7 +8,6 @@ use porcini_tensor::{Result, Tensor, ensure};
 use rustc_hash::FxHashSet;
 
 use crate::passes::cleanup::remove_dead_code;
-use crate::rewriter::is_compatible;
 use crate::{Match, Pass, Pattern};
 
 /// A graph being edited, which can be read as a [`Graph`].
@@ -119,7 +118,7 @@ impl Editor {
     pub fn replace(&mut self, old: ValueId, new: ValueId) -> Result<()> {
         let (was, is) = (self.ty(old), self.ty(new));
         let place = self.producer(old).map_or_else(|| "a value".to_owned(), |id| self[id].to_string());
-        ensure!(is_compatible(was, is), "{place}: gives {was}, but is replaced by {is}");
+        ensure!(was.may_equal(is), "{place}: gives {was}, but is replaced by {is}");
         let (mut pending, mut kept) = (vec![new], Vec::new());
         let origin = self.producer(old).map_or_else(Provenance::default, |id| self[id].provenance.clone());
         while let Some(value) = pending.pop() {

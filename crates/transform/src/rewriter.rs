@@ -128,7 +128,7 @@ impl<'a> Rewriter<'a> {
         ensure!(new.len() == old.len(), "{}: has {} results, but is replaced by {}", self[id], old.len(), new.len());
         for (old, new) in old.into_iter().zip(new) {
             let (was, is) = (self.ty(old), self.ty(new));
-            ensure!(is_compatible(was, is), "{}: gives {was}, but is replaced by {is}", self[id]);
+            ensure!(was.may_equal(is), "{}: gives {was}, but is replaced by {is}", self[id]);
             self.graph.replace_uses(old, new);
         }
         let earlier = std::iter::successors(self.previous(id), |&node| self.previous(node));
@@ -155,13 +155,4 @@ impl<'a> Rewriter<'a> {
 /// Whether nothing would miss a node.
 pub(crate) fn is_dead(graph: &Graph, id: NodeId) -> bool {
     !graph[id].stateful && graph[id].outputs.iter().all(|&output| !graph.is_used(output))
-}
-
-/// Whether one value could have both types.
-pub(crate) fn is_compatible(a: &Type, b: &Type) -> bool {
-    let sizes_agree =
-        a.dims.as_ref().zip(b.dims.as_ref()).is_none_or(|(a, b)| {
-            a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a == b || a.equals(b) != Some(false))
-        });
-    a.dtype == b.dtype && sizes_agree
 }

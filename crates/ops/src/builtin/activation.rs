@@ -86,3 +86,42 @@ impl Composite for Clip {
         one(args[2].given().map_or(raised, |max| raised.min(max)))
     }
 }
+
+// Where the result tells as much as the operand, it is the one that is read, so that the operand need not be kept.
+gradients! {
+    Relu: |_, g| [g.y().less_or_equal(g.y().like(0.0)).select(g.y().like(0.0), g.dy())];
+    Clip: |_, g| {
+        let (y, zero) = (g.y(), g.y().like(0.0));
+        let is_high = g.x(2).given().map(|max| max.less_or_equal(y));
+        let is_low = g.x(1).given().map(|min| y.less_or_equal(min));
+        let unless = |is_held: Option<_>, dy| is_held.map_or(dy, |is_held| Expr::select(is_held, zero, dy));
+        let only = |is_held: Option<_>, dy| is_held.map_or(g.none(), |is_held| Expr::select(is_held, dy, zero));
+        let rest = unless(is_high, g.dy());
+        [unless(is_low, rest), g.if_needed(1, || only(is_low, rest)), g.if_needed(2, || only(is_high, g.dy()))]
+    };
+    LeakyRelu: |op, g| [g.x(0).less_or_equal(g.y().like(0.0)).select(g.dy() * op.alpha, g.dy())];
+    Gelu: |op, g| {
+        let (x, [linear, cubic]) = (g.x(0), Gelu::TANH_COEFFICIENTS);
+        let slope = if op.approximate {
+            let odd = (x * (x * x * cubic + linear)).tanh();
+            (odd + 1.0) * 0.5 + x * (1.0 - odd * odd) * (x * x * (1.5 * cubic) + 0.5 * linear)
+        } else {
+            ((x * FRAC_1_SQRT_2).erf() + x * linear * (x * x * -0.5).exp() + 1.0) * 0.5
+        };
+        [g.dy() * slope]
+    };
+    Silu: |_, g| {
+        let gate = g.x(0).sigmoid();
+        [g.dy() * gate * (g.x(0) * (1.0 - gate) + 1.0)]
+    };
+    HardSigmoid: |op, g| {
+        let (y, zero) = (g.y(), g.y().like(0.0));
+        [zero.less(y).and(y.less(y.like(1.0))).select(g.dy() * op.alpha, zero)]
+    };
+    HardSwish: |_, g| {
+        let x = g.x(0);
+        [x.less_or_equal(x.like(-3.0)).select(x.like(0.0), x.less(x.like(3.0)).select(g.dy() * (x / 3.0 + 0.5), g.dy()))]
+    };
+    // The formula has kinks at zero, where the true slope is a half.
+    Softplus: |_, g| [g.dy() * g.x(0).sigmoid()];
+}

@@ -32,3 +32,24 @@ impl Composite for Attention {
         one(attention_weights(scores, self.zero_masked_rows).matmul(value).cast(args[0].dtype()))
     }
 }
+
+gradients! {
+    // The weights are computed again, since they are the largest of a transformer's activations.
+    Attention: |op, g| {
+        let ([query, key, value, mask], dy) = ([0, 1, 2, 3].map(|i| g.x(i)), g.dy());
+        let product = |a: Expr<'_>, transpose_a, b: Expr<'_>, transpose_b| {
+            g.b.expr(a.value()).apply_with(MatMul { transpose_a, transpose_b }, &[g.b.expr(b.value())])
+        };
+        let scores = product(query, false, key, true) * op.scale;
+        let weights = attention_weights(mask.given().map_or(scores, |mask| scores + mask), op.zero_masked_rows);
+        let dv = g.if_needed(2, || product(weights, true, dy, false).sum_to(value));
+        let by_scores = (weights * (product(dy, false, value, true) - (dy * g.y()).sum(&[-1]))).sum_to(weights);
+        let scaled = by_scores * op.scale;
+        [
+            g.if_needed(0, || product(scaled, false, key, false).sum_to(query)),
+            g.if_needed(1, || product(scaled, true, query, false).sum_to(key)),
+            dv,
+            g.if_needed(3, || by_scores.sum_to(mask)),
+        ]
+    };
+}

@@ -203,3 +203,27 @@ impl Primitive for Where {
         one(writer.finish())
     }
 }
+
+/// The gradients of an operator that picks `a` where `wins`, and that shares a tie.
+fn picked<'b>(g: &Backward<'b>, wins: Expr<'b>) -> [Expr<'b>; 2] {
+    let dy = g.dy();
+    let da = wins.select(dy, g.x(0).equal(g.x(1)).select(dy * 0.5, dy.like(0.0)));
+    [da, dy - da]
+}
+
+gradients! {
+    Add: |_, g| [g.dy(), g.dy()];
+    Sub: |_, g| [g.dy(), g.if_needed(1, || -g.dy())];
+    Mul: |_, g| [g.if_needed(0, || g.dy() * g.x(1)), g.if_needed(1, || g.dy() * g.x(0))];
+    Div: |_, g| [g.dy() / g.x(1), g.if_needed(1, || -(g.dy() * g.y() / g.x(1)))];
+    Mod | FMod: |_, g| [g.dy(), g.if_needed(1, || g.dy() * ((g.y() - g.x(0)) / g.x(1)).round())];
+    Pow: |_, g| {
+        let (a, b, zero, one) = (g.x(0), g.x(1), g.y().like(0.0), g.y().like(1.0));
+        // A power of zero is constant even at zero, and only a positive base has a logarithm.
+        let da = g.if_needed(0, || g.dy() * b * a.pow(b.equal(zero).select(one, b - 1.0)));
+        [da, g.if_needed(1, || zero.less(a).select(g.dy() * g.y() * zero.less(a).select(a, one).log(), zero))]
+    };
+    Min: |_, g| picked(g, g.x(0).less(g.x(1)));
+    Max: |_, g| picked(g, g.x(1).less(g.x(0)));
+    Where: |_, g| [g.none(), g.x(0).select(g.dy(), g.y().like(0.0)), g.x(0).select(g.y().like(0.0), g.dy())];
+}

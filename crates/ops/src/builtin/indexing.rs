@@ -3,6 +3,7 @@
 use porcini_tensor::{TensorWriter, strides_of};
 
 use super::prelude::*;
+use super::{Merge, ScatterElements, ScatterND, Transpose};
 
 family!(primitive: [Gather, GatherElements, GatherND]);
 
@@ -136,4 +137,29 @@ impl Primitive for GatherND {
         offsets.into_iter().for_each(|offset| writer.push(cx.input(0), offset, run));
         one(writer.finish())
     }
+}
+
+/// The gradient of `x`, from that of its entries at `indices` along one axis.
+pub(super) fn scatter_back<'b>(x: Expr<'b>, axis: i64, indices: Expr<'b>, dy: Expr<'b>) -> Result<Expr<'b>> {
+    let (b, rank, count) = (x.builder(), x.rank()?, indices.shape().product());
+    let axis = axis_index(axis, rank)?;
+    let (before, after, to_front) =
+        (x.sizes(0, axis as i64), x.sizes(axis as i64 + 1, i64::MAX), Transpose::moving(rank, axis, 0));
+    let zeros = x.like(0.0).expand(Expr::concat(b, 0, &[x.size(axis as i64), before, after]));
+    let updates = dy.reshape(&[before, count, after]).apply(to_front.clone());
+    let sums = zeros.apply_with(ScatterND { merge: Merge::Add }, &[indices.reshape(&[count, b.ints(&[1])]), updates]);
+    Ok(sums.apply(to_front.inverse()))
+}
+
+gradients! {
+    Gather: |op, g| [scatter_back(g.x(0), op.axis, g.x(1), g.dy())?];
+    GatherElements: |op, g| [g.x(0).zeros().apply_with(ScatterElements { axis: op.axis, merge: Merge::Add }, &[g.x(1), g.dy()])];
+    GatherND: |op, g| {
+        // A scatter has no batch axes, so each becomes one more coordinate.
+        let (indices, rank) = (g.x(1).cast(DType::I64), g.x(1).rank()? as i64);
+        let places = Expr::concat(g.b, 0, &[indices.sizes(0, -1), g.b.ints(&[1])]);
+        let along = |axis: i64| indices.size(axis).only().count_up().unsqueeze(&Vec::from_iter(1..rank - axis)).expand(places);
+        let coordinates: Exprs = (0..op.batch_dims as i64).map(along).chain([indices]).collect();
+        [g.x(0).zeros().apply_with(ScatterND { merge: Merge::Add }, &[Expr::concat(g.b, -1, &coordinates), g.dy()])]
+    };
 }

@@ -84,3 +84,33 @@ impl Primitive for MatMul {
         with_number!(cx.input(0), self.multiply(cx))
     }
 }
+
+/// The gradient of one operand, which is a product of two others. If that operand is a single matrix, the batch is
+/// folded into the rows that the product sums over, so that no gradient is made for each batch.
+fn summed_product<'b>(op: MatMul, left: Expr<'b>, right: Expr<'b>, operand: Expr<'b>) -> Result<Expr<'b>> {
+    let sums_rows = op.transpose_a && !op.transpose_b && operand.rank()? == 2 && left.rank()? > 2;
+    let rows = |x: Expr<'b>| if sums_rows { x.reshape(&[x.sizes(0, -1).product(), x.size(-1)]) } else { x };
+    Ok(rows(left).apply_with(op, &[rows(right)]).sum_to(operand))
+}
+
+gradients! {
+    MatMul: |op, g| {
+        // A vector becomes a matrix of one row or one column.
+        let (a_is_vector, b_is_vector) = (g.x(0).rank()? == 1, g.x(1).rank()? == 1);
+        let widen = |x: Expr<'_>, is_vector: bool, axis| g.b.expr(x.value()).unsqueeze(if is_vector { axis } else { &[] });
+        let (a, b) = (widen(g.x(0), a_is_vector, &[0]), widen(g.x(1), b_is_vector, &[1]));
+        let dy = widen(widen(g.dy(), b_is_vector, &[-1]), a_is_vector, &[-2]);
+        let (ta, tb) = (op.transpose_a && !a_is_vector, op.transpose_b && !b_is_vector);
+        let of = |transpose_a, transpose_b| MatMul { transpose_a, transpose_b };
+        let mut gradients = [g.none(); 2];
+        if g.needs(1) {
+            let db = if tb { summed_product(of(true, ta), dy, a, b) } else { summed_product(of(!ta, false), a, dy, b) };
+            gradients[1] = db?.shaped_like(g.x(1));
+        }
+        if g.needs(0) {
+            let da = if ta { summed_product(of(tb, true), b, dy, a) } else { summed_product(of(false, !tb), dy, b, a) };
+            gradients[0] = da?.shaped_like(g.x(0));
+        }
+        gradients
+    };
+}

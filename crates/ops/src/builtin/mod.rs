@@ -9,6 +9,18 @@ macro_rules! family {
     };
 }
 
+/// Lists a family's gradient rules. Each takes the operator and a `Backward`, and gives a gradient for each operand.
+macro_rules! gradients {
+    ($($($name:ident)|+: |$op:pat_param, $g:pat_param| $gradients:expr;)+) => {
+        pub(super) fn gradients() -> Vec<(&'static str, crate::Gradient)> {
+            vec![$($((<$name as crate::Op>::NAME, crate::Gradient::new(|backward| {
+                let ($op, $g) = (<$name as crate::Op>::from_attrs(&backward.node.attrs)?, backward);
+                Ok($gradients.into_iter().collect())
+            }))),+),+]
+        }
+    };
+}
+
 macro_rules! families {
     ($($family:ident),+) => {
         $(pub use $family::*;)+
@@ -50,6 +62,7 @@ mod text;
 mod trees;
 mod unary;
 mod window;
+mod window_gradient;
 
 families!(
     activation,
@@ -81,8 +94,29 @@ families!(
     suppression,
     text,
     trees,
-    unary
+    unary,
+    window_gradient
 );
+
+pub(crate) fn gradients() -> impl Iterator<Item = (&'static str, crate::Gradient)> {
+    [
+        activation::gradients(),
+        attention::gradients(),
+        binary::gradients(),
+        indexing::gradients(),
+        matmul::gradients(),
+        movement::gradients(),
+        norm::gradients(),
+        reduce::gradients(),
+        shape::gradients(),
+        slice::gradients(),
+        unary::gradients(),
+        window_gradient::gradients(),
+    ]
+    .into_iter()
+    .flatten()
+}
+
 pub use window::{AutoPad, Window, WindowAxis};
 
 /// What the definition of nearly every operator needs.
@@ -93,7 +127,8 @@ mod prelude {
     pub(super) use crate::eval::with_number;
     pub(super) use crate::infer::{axis_indices, broadcast_type, unify, unknown_dims};
     pub(super) use crate::{
-        Builder, Composite, Eval, Expr, Exprs, Infer, Primitive, Tensors, Types, axis_index, broadcast_dims, one, op,
+        Backward, Builder, Composite, Eval, Expr, Exprs, Infer, Primitive, Tensors, Types, axis_index, broadcast_dims,
+        one, op,
     };
 
     /// The product of the sizes before an axis, its own size, and the product of those after it.

@@ -206,3 +206,18 @@ impl Composite for Tile {
         one(split.expand(interleaved.reshape(&[b.ints(&[2 * rank])])).reshape(&[repeats * x.shape()]))
     }
 }
+
+gradients! {
+    Transpose: |op, g| [g.dy().apply(op.inverse())];
+    Expand: |_, g| [g.dy().sum_to(g.x(0))];
+    Concat: |op, g| g.inputs.iter().scan(g.b.ints(&[0]), |end, part| {
+        let start = std::mem::replace(end, *end + part.size(op.axis));
+        Some(g.dy().slice_between(op.axis, start, *end))
+    });
+    Pad: |op, g| {
+        ensure!(op.mode == PadMode::Constant, Unsupported: "only constant padding has a gradient");
+        let dx = g.dy().apply_with(op, &[-g.x(1)]);
+        let total = |x: Expr<'_>| g.b.expr(x.value()).apply(super::ReduceSum { keep_dims: false });
+        [dx, g.none(), g.if_needed(2, || (total(g.dy()) - total(dx)).shaped_like(g.x(2)))]
+    };
+}

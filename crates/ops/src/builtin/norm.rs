@@ -129,3 +129,23 @@ impl Composite for BatchNormalization {
         one((x * gain.unsqueeze(&spatial) + (bias - mean * gain).unsqueeze(&spatial)).cast(args[0].dtype()))
     }
 }
+
+/// The gradients of a norm over the last axes, by its input, its scale and any bias.
+fn norm_gradients<'b>(g: &Backward<'b>, axis: i64, epsilon: f64, centres: bool) -> Result<Exprs<'b>> {
+    let (x, dy, axes) = (g.x(0).widened(), g.dy().widened(), trailing_axes(g.x(0), axis)?);
+    let centred = if centres { x - x.mean(&axes) } else { x };
+    let gain = 1.0 / ((centred * centred).mean(&axes) + epsilon).sqrt();
+    let (unit, to) = (centred * gain, |gradient: Expr<'b>, i: usize| gradient.sum_to(g.x(i)).cast(g.x(i).dtype()));
+    let by_weights = [g.if_needed(1, || to(dy * unit, 1)), g.if_needed(2, || to(dy, 2))];
+    let by_unit = g.x(1).given().map_or(dy, |scale| dy * scale.cast(x.dtype()));
+    let dx = by_unit - unit * (by_unit * unit).mean(&axes);
+    let dx = if centres { dx - by_unit.mean(&axes) } else { dx };
+    Ok([to(dx * gain, 0)].into_iter().chain(by_weights).take(g.inputs.len()).collect())
+}
+
+gradients! {
+    Softmax: |op, g| [g.y() * (g.dy() - (g.dy() * g.y()).sum(&[op.axis]))];
+    LogSoftmax: |op, g| [g.dy() - g.y().exp() * g.dy().sum(&[op.axis])];
+    LayerNormalization: |op, g| norm_gradients(g, op.axis, op.epsilon, true)?;
+    RMSNormalization: |op, g| norm_gradients(g, op.axis, op.epsilon, false)?;
+}

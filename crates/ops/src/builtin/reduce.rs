@@ -260,3 +260,25 @@ impl Primitive for LogCumSumExp {
         Scan::default().eval(cx, f64::NEG_INFINITY, log_add_exp)
     }
 }
+
+/// A reduction's result, or its cotangent, with the reduced axes there to broadcast along.
+fn with_kept_axes<'b>(g: &Backward<'b>, reduced: Expr<'b>, keep_dims: bool) -> Expr<'b> {
+    match g.x(1).given() {
+        Some(axes) if !keep_dims => reduced.apply_with(super::Unsqueeze {}, &[axes]),
+        _ => reduced,
+    }
+}
+
+gradients! {
+    ReduceSum: |op, g| [with_kept_axes(g, g.dy(), op.keep_dims).expand(g.x(0).shape())];
+    ReduceMean: |op, g| {
+        let (shape, dy) = (g.x(0).shape(), g.dy().widened());
+        let count = g.x(1).given().map_or(shape, |axes| shape.gather(0, axes)).product().only();
+        [with_kept_axes(g, (dy / count.cast(dy.dtype())).cast(g.y().dtype()), op.keep_dims).expand(shape)]
+    };
+    ReduceMax | ReduceMin: |op, g| {
+        let wins = g.x(0).equal(with_kept_axes(g, g.y(), op.keep_dims)).cast(g.y().dtype());
+        [wins * (with_kept_axes(g, g.dy(), op.keep_dims) / wins.apply_with(ReduceSum { keep_dims: true }, &[g.x(1)]))]
+    };
+    CumSum: |op, g| [g.dy().apply_with(CumSum { reverse: !op.reverse, ..op }, &[g.x(1)])];
+}

@@ -214,3 +214,7 @@ impl Primitive for Range {
         with_number!(cx.input(0), count(cx))
     }
 }
+
+gradients! {
+    Identity | Reshape | Squeeze | Unsqueeze: |_, g| [g.dy().shaped_like(g.x(0))];
+}

@@ -105,3 +105,29 @@ impl Primitive for Slice {
         one(take(cx.input(0), &Self::spans(cx.input_types())?.ok_or_else(|| error!("the axes are not known"))?)?)
     }
 }
+
+gradients! {
+    // The same slice of the positions along each axis says where the elements came from.
+    Slice: |_, g| {
+        let (x, rank) = (g.x(0), g.x(0).rank()?);
+        let count = g.x(1).ty().count().size().ok_or_else(|| error!(Unsupported: "the number of sliced axes must be known"))?;
+        let entry = |index: usize, i: usize| g.x(index).given().map_or(g.none(), |list| list.flat().slice(0, i as i64, i as i64 + 1));
+        let mut dx = g.dy();
+        for i in 0..count {
+            let axis = entry(3, i).given().map_or(Some(i as i64), Expr::known_int);
+            let axis = axis_index(axis.ok_or_else(|| error!(Unsupported: "the sliced axes must be known"))?, rank)? as i64;
+            let (size, zero) = (x.size(axis), g.b.ints(&[0]));
+            let take = |starts, ends| size.only().count_up().apply_with(Slice {}, &[starts, ends, zero, entry(4, i)]);
+            dx = if entry(4, i).given().is_none_or(|step| step.known_int() == Some(1)) {
+                let before = take(zero, entry(1, i).cast(DType::I64)).size(0);
+                let is_padded = g.b.ints(&Vec::from_iter((0..rank as i64).map(|own| i64::from(own == axis))));
+                let pads = [before, size - before - dx.size(axis)].map(|count| is_padded * count);
+                dx.apply_with(super::Pad { mode: super::PadMode::Constant }, &[Expr::concat(g.b, 0, &pads)])
+            } else {
+                let whole = x.like(0.0).expand(Expr::concat(g.b, 0, &[dx.sizes(0, axis), size, dx.sizes(axis + 1, i64::MAX)]));
+                super::indexing::scatter_back(whole, axis, take(entry(1, i), entry(2, i)), dx)?
+            };
+        }
+        [dx]
+    };
+}

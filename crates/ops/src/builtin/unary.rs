@@ -1,5 +1,7 @@
 //! Element-wise functions of one operand.
 
+use std::f64::consts::FRAC_2_SQRT_PI;
+
 use porcini_tensor::Buffer;
 
 use super::prelude::*;
@@ -164,4 +166,30 @@ impl Primitive for BitCast {
     fn eval(&self, cx: &Eval) -> Result<Tensors> {
         one(Tensor::from_buffer(self.to, cx.input(0).shape(), Buffer::copy_of(cx.input(0).bytes())?)?)
     }
+}
+
+gradients! {
+    Sign | Floor | Ceil | Round: |_, g| [g.none()];
+    Neg: |_, g| [-g.dy()];
+    Abs: |_, g| [g.dy() * g.x(0).apply(Sign {})];
+    Sqrt: |_, g| [g.dy() * 0.5 / g.y()];
+    Exp: |_, g| [g.dy() * g.y()];
+    Expm1: |_, g| [g.dy() * g.x(0).exp()];
+    Log: |_, g| [g.dy() / g.x(0)];
+    Log1p: |_, g| [g.dy() / (g.x(0) + 1.0)];
+    Sin: |_, g| [g.dy() * g.x(0).cos()];
+    Cos: |_, g| [-(g.dy() * g.x(0).apply(Sin {}))];
+    Tan: |_, g| [g.dy() * (g.y() * g.y() + 1.0)];
+    Asin: |_, g| [g.dy() / (1.0 - g.x(0) * g.x(0)).sqrt()];
+    Acos: |_, g| [-g.dy() / (1.0 - g.x(0) * g.x(0)).sqrt()];
+    Atan: |_, g| [g.dy() / (g.x(0) * g.x(0) + 1.0)];
+    Sinh: |_, g| [g.dy() * g.x(0).apply(Cosh {})];
+    Cosh: |_, g| [g.dy() * g.x(0).apply(Sinh {})];
+    Asinh: |_, g| [g.dy() / (g.x(0) * g.x(0) + 1.0).sqrt()];
+    Acosh: |_, g| [g.dy() / (g.x(0) * g.x(0) - 1.0).sqrt()];
+    Atanh: |_, g| [g.dy() / (1.0 - g.x(0) * g.x(0))];
+    Tanh: |_, g| [g.dy() * (1.0 - g.y() * g.y())];
+    Sigmoid: |_, g| [g.dy() * g.y() * (1.0 - g.y())];
+    Erf: |_, g| [g.dy() * (-(g.x(0) * g.x(0))).exp() * FRAC_2_SQRT_PI];
+    Cast: |_, g| [g.dy().cast(g.x(0).dtype())];
 }

@@ -8,7 +8,8 @@ use porcini_tensor::{Error, Result, ensure, error};
 use super::{Implementation, OpType, Rule, Rules};
 use crate::define::Origin;
 use crate::{
-    Builder, Composite, Eval, Expr, Exprs, Infer, Kind, OpDef, Port, Primitive, Semantics, Signature, Tensors, Types,
+    Backward, Builder, Composite, Eval, Expr, Exprs, Gradient, Infer, Kind, OpDef, Port, Primitive, Semantics,
+    Signature, Tensors, Types,
 };
 
 type Inference = dyn Fn(&Infer, &Attrs) -> Result<Types> + Send + Sync;
@@ -129,6 +130,11 @@ impl Operator {
     /// Sets its [`Rule::Kernel`].
     pub fn kernel(self, code: Implementation) -> Self {
         self.rule(Rule::Kernel(code))
+    }
+
+    /// Sets its [`Rule::Gradient`]. Without one, an expansion is differentiated.
+    pub fn gradient(self, rule: impl for<'b> Fn(&Backward<'b>) -> Result<Exprs<'b>> + Send + Sync + 'static) -> Self {
+        self.rule(Rule::Gradient(Gradient::new(rule)))
     }
 
     /// Sets one of its rules.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use porcini_ir::Name;
 
-use crate::{Implementation, Op, OpDef};
+use crate::{Gradient, Implementation, Op, OpDef};
 
 /// The identity of one definition of an operator. Another definition under the same name has another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -64,6 +64,8 @@ pub enum Rule {
     Reference(Implementation),
     /// What runs.
     Kernel(Implementation),
+    /// What differentiates it.
+    Gradient(Gradient),
 }
 
 impl Rule {
@@ -71,6 +73,7 @@ impl Rule {
         match self {
             Self::Reference(_) => "reference implementation",
             Self::Kernel(_) => "kernel",
+            Self::Gradient(_) => "gradient rule",
         }
     }
 }
@@ -80,6 +83,7 @@ impl Rule {
 pub(crate) struct Rules {
     pub(crate) reference: Option<Implementation>,
     pub(crate) kernel: Option<Implementation>,
+    pub(crate) gradient: Option<Gradient>,
 }
 
 impl Rules {
@@ -87,6 +91,7 @@ impl Rules {
         match rule {
             Rule::Reference(_) => self.reference.is_some(),
             Rule::Kernel(_) => self.kernel.is_some(),
+            Rule::Gradient(_) => self.gradient.is_some(),
         }
     }
 
@@ -94,6 +99,7 @@ impl Rules {
         match rule {
             Rule::Reference(code) => self.reference = Some(code),
             Rule::Kernel(code) => self.kernel = Some(code),
+            Rule::Gradient(rule) => self.gradient = Some(rule),
         }
     }
 }

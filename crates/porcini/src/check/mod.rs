@@ -4,6 +4,7 @@ mod blame;
 mod cases;
 mod compare;
 mod cut;
+mod gradient;
 
 use std::fmt;
 

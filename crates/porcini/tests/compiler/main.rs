@@ -6,6 +6,7 @@ mod check;
 mod differential;
 mod extend;
 mod generate;
+mod gradients;
 mod manual;
 mod operators;
 mod passes;

@@ -7,9 +7,9 @@ use crate::support::*;
 
 const SIZES: [[usize; 2]; 5] = [[2, 3], [1, 1], [0, 2], [3, 0], [5, 37]];
 
-struct Case {
-    op: &'static str,
-    text: String,
+pub struct Case {
+    pub op: &'static str,
+    pub text: String,
     has_kernel: bool,
 }
 
@@ -19,7 +19,7 @@ impl std::fmt::Display for Case {
     }
 }
 
-fn cases() -> impl Iterator<Item = Case> {
+pub fn cases() -> impl Iterator<Item = Case> {
     include_str!("operators.txt").lines().filter(|line| !line.is_empty() && !line.starts_with('#')).flat_map(|line| {
         let parts: Vec<&str> = line.split(" | ").collect();
         let (mut inputs, mut literals, mut operands) = (Vec::new(), String::new(), Vec::new());

@@ -2,7 +2,7 @@
 
 use std::collections::hash_map::Entry;
 
-use porcini_ir::{Graph, ValueId};
+use porcini_ir::{Graph, Provenance, ValueId};
 use porcini_ops::OpRegistry;
 use porcini_tensor::Result;
 use rustc_hash::FxHashMap;
@@ -34,7 +34,8 @@ pub(crate) fn merge_common_subexpressions(graph: &mut Graph, _: &OpRegistry) -> 
         if node.stateful || !node.regions.is_empty() {
             continue;
         }
-        match seen.entry((node.op.clone(), node.attrs.clone(), node.inputs.clone())) {
+        let is_recomputed = node.provenance.primal_attrs.get(Provenance::RECOMPUTED).is_some();
+        match seen.entry((node.op.clone(), node.attrs.clone(), node.inputs.clone(), is_recomputed)) {
             Entry::Vacant(entry) => drop(entry.insert(id)),
             Entry::Occupied(entry) => {
                 let first = *entry.get();

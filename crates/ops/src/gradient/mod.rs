@@ -1,0 +1,8 @@
+//! Reverse-mode differentiation: what a rule sees, and the walk that applies the rules to a graph.
+
+mod backward;
+mod recompute;
+mod walk;
+
+pub use backward::{Backward, Gradient};
+pub use walk::differentiate;
