@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import porcini
 from models import ROOT, assert_same, build, node, random, value
 
 HEADER = '#include "porcini_plugin.h"\n'
@@ -206,3 +207,15 @@ def test_a_bare_name_is_a_file_in_this_folder(cli):
     assert "plug-in libm.so.6: No such file" in cli.error("ops", "--plugin", "libm.so.6")
     Path("libm.so.6").write_text("Not a library.")
     assert "plug-in libm.so.6: it cannot be loaded" in cli.error("ops", "--plugin", "libm.so.6")
+
+
+def test_python_loads_a_library(example, tmp_path):
+    registry = porcini.Registry()
+    registry.load_plugin(example)
+    graph = porcini.Graph(registry)
+    graph.output("y", graph.input("x", np.float32, X.shape) * 3)
+    built = graph.compile()
+    assert [node.op for node in built.graph.nodes] == ["lab::Scale"]
+    assert_same(built.run({"x": X})["y"], X * 3)
+    with pytest.raises(porcini.Error, match=r"absent\.so"):
+        registry.load_plugin(tmp_path / "absent.so")

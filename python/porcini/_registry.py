@@ -241,7 +241,7 @@ class Registry:
         """Runs a plug-in's code: a shared library, or a Python file that defines `register(registry)`."""
         path = os.fsdecode(path)
         if not path.lower().endswith(".py"):
-            raise InvalidError(f"{path}: a plug-in must be a Python file")
+            return self._tables.load_plugin(path)
         if not os.path.isfile(path):
             raise MissingFileError(f"{path}: there is no such plug-in")
         register = runpy.run_path(path, run_name="porcini_plugin").get("register")
@@ -309,7 +309,9 @@ def _differentiate(
         given = list(range(len(operands)))
     varying = {port: operands[i] for i, port in settings.items() if port not in attrs and operands[i] is not None}
     node = ForwardNode(graph, name, op, attrs | varying, primal_attrs)
-    built = rule.function(node, *(operands[i] for i in given), *(part[0] if len(part) == 1 else part for part in results))
+    built = rule.function(
+        node, *(operands[i] for i in given), *(part[0] if len(part) == 1 else part for part in results)
+    )
     gradients = [None] * len(given) if built is None else as_list(built)
     unanswered = [i for i, port in settings.items() if i not in given and port in varying]
     if len(gradients) not in (len(given), len(given) + len(unanswered)):

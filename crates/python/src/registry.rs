@@ -1,6 +1,6 @@
 //! The tables behind `porcini.Registry`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use porcini::ops::{self, Gradient, IfTaken, Key, Kind, OpDef, OpRegistry, Port, PortId, Rule};
@@ -194,6 +194,10 @@ impl Registry {
 
     fn disable(&self, names: Vec<String>) -> PyResult<()> {
         self.change(|registry| registry.disable(&as_strs(&names)))
+    }
+
+    fn load_plugin(&self, path: PathBuf) -> PyResult<()> {
+        self.change(|registry| registry.load_plugin(&path))
     }
 
     fn disable_fusion(&self) -> PyResult<()> {

@@ -35,14 +35,21 @@ impl Kernel for UserKernel {
 
     fn run(&self, call: &Call, _: &mut Context, out: &mut [u8]) -> Result<()> {
         let shapes = &call.shapes;
-        let mut inputs = SmallVec::<[_; 8]>::new();
-        for source in &self.operands {
-            inputs.push(source.as_ref().map(|source| match *source {
-                Source::Step(i) => Operand { dtype: shapes.dtype(i), shape: shapes.of(i), bytes: call.bytes[i] },
-                Source::Attribute(ref tensor) => tensor.into(),
-            }));
+        let (mut few, mut many) = ([None; 4], Vec::new());
+        let inputs = few.get_mut(..self.operands.len()).unwrap_or_else(|| {
+            many.resize(self.operands.len(), None);
+            &mut many
+        });
+        for (input, source) in inputs.iter_mut().zip(&self.operands) {
+            match *source {
+                Some(Source::Step(i)) => {
+                    *input = Some(Operand { dtype: shapes.dtype(i), shape: shapes.of(i), bytes: call.bytes[i] });
+                }
+                Some(Source::Attribute(ref x)) => *input = Some(x.into()),
+                None => {}
+            }
         }
-        self.code.write(&inputs, &mut [Output { dtype: shapes.result.dtype, shape: shapes.out(), bytes: out }])
+        self.code.write(inputs, &mut [Output { dtype: shapes.result.dtype, shape: shapes.out(), bytes: out }])
     }
 }
 

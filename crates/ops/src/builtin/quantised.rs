@@ -99,8 +99,9 @@ impl Composite for QuantizeLinear {
 
 impl Composite for DequantizeLinear {
     fn expand<'b>(&self, _: &'b Builder, args: &[Expr<'b>]) -> Result<Exprs<'b>> {
-        let spread = |parameter: Expr<'b>| along_axis(parameter.cast(DType::F32), args[0], self.axis, self.block_size);
-        let x = args[0].cast(DType::F32);
+        let wide = if args[1].dtype() == DType::F64 { DType::F64 } else { DType::F32 };
+        let spread = |parameter: Expr<'b>| along_axis(parameter.cast(wide), args[0], self.axis, self.block_size);
+        let x = args[0].cast(wide);
         let centred = if args[2].is_absent() { x } else { x - spread(args[2])? };
         one((centred * spread(args[1])?).cast(self.to))
     }
