@@ -11,10 +11,12 @@ from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
+from typing import TypeVar
 
 import numpy as np
 
@@ -23,6 +25,8 @@ from bench.models import FOLDER, Arrays
 
 MIN_RUNS = 5
 PATIENCE_SECONDS = 300
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
@@ -73,16 +77,22 @@ Row = dict[str, Figures | Failure]
 
 def compare(source: Path, inputs: Arrays, engines: list[str], settings: Settings) -> Row:
     def play_on(path: Path | Failure, engine: str, seconds: float) -> Round | Failure:
-        return path if isinstance(path, Failure) else play_alone(Trial(engine, path, inputs, settings.threads, seconds))
+        if isinstance(path, Failure):
+            return path
+        return alone(partial(play, Trial(engine, path, inputs, settings.threads, seconds)), seconds)
 
     played: dict[str, list[Round | Failure]] = {engine: [] for engine in engines}
     with TemporaryDirectory(dir=FOLDER) as scratch:  # Every engine's file is on the same file system.
         paths = {engine: prepare(engine, source, Path(scratch)) for engine in engines}
-        for number in range(settings.rounds):
-            for engine in reversed(engines) if number % 2 else engines:
-                played[engine].append(play_on(paths[engine], engine, settings.seconds))
+        for engine in alternating(engines, settings.rounds):
+            played[engine].append(play_on(paths[engine], engine, settings.seconds))
     reference = played[REFERENCE][0] if REFERENCE in played else play_on(source, REFERENCE, 0)
     return {engine: summarise(results, reference) for engine, results in played.items()}
+
+
+def alternating(engines: list[str], rounds: int) -> list[str]:
+    """Every engine once a round, in an order that turns around so that a drifting machine favours none."""
+    return [engine for number in range(rounds) for engine in (engines[::-1] if number % 2 else engines)]
 
 
 def prepare(engine: str, source: Path, scratch: Path) -> Path | Failure:
@@ -120,20 +130,21 @@ def relative_error(actual: Outputs, expected: Outputs) -> float:
     return math.inf if math.isnan(worst) else worst
 
 
-def play_alone(trial: Trial) -> Round | Failure:
+def alone(work: Callable[[], Result], seconds: float) -> Result | Failure:
+    """Does `work`, which times something for `seconds`, in a process of its own."""
     # A spawned process would inherit our peak RSS; one forked from the small server starts from its own.
     with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as process:
         try:
-            return process.submit(play_guarded, trial).result()
+            return process.submit(guarded, work, seconds).result()
         except BrokenProcessPool:
             return Failure("the process crashed or hung")
 
 
-def play_guarded(trial: Trial) -> Round | Failure:
+def guarded(work: Callable[[], Result], seconds: float) -> Result | Failure:
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # MNN prints, and standard output is for the report.
-    signal.alarm(PATIENCE_SECONDS + math.ceil(2 * trial.seconds))  # Ends the process even inside native code.
+    signal.alarm(PATIENCE_SECONDS + math.ceil(2 * seconds))  # Ends the process even inside native code.
     try:
-        return play(trial)
+        return work()
     except BaseException as error:  # noqa: BLE001 - A Rust panic is no `Exception`.
         return Failure(f"{type(error).__name__}: {error}")
 

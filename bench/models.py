@@ -30,13 +30,7 @@ class Model:
         return FOLDER / f"{self.source}.onnx"
 
     def fetch(self) -> Path:
-        """Makes the file if it is missing, in another process so that PyTorch never enters this one."""
-        if not self.path.exists():
-            print(f"Making {self.path.name}", file=sys.stderr)
-            install = ["pip", "install", "--quiet", "--requirement", "bench/requirements-export.txt"]
-            for command in install, ["bench.sources", self.source, str(self.path)]:
-                subprocess.run([sys.executable, "-m", *command], cwd=ROOT, stdout=sys.__stderr__, check=True)
-        return self.path
+        return fetch(self.path, "bench.sources")
 
     def batched(self, size: int) -> Arrays | None:
         """The inputs, repeated along the first one's first axis, or `None` if the file fixes that."""
@@ -47,6 +41,16 @@ class Model:
         if not (batch := next(iter(axes.values()))[0]):
             return None
         return {name: np.tile(x, [size if axis == batch else 1 for axis in axes[name]]) for name, x in inputs.items()}
+
+
+def fetch(path: Path, maker: str) -> Path:
+    """Has the module `maker` make a file that is missing, in another process so that PyTorch never enters this one."""
+    if not path.exists():
+        print(f"Making {path.name}", file=sys.stderr)
+        install = ["pip", "install", "--quiet", "--requirement", "bench/requirements-export.txt"]
+        for command in install, [maker, path.stem, str(path)]:
+            subprocess.run([sys.executable, "-m", *command], cwd=ROOT, stdout=sys.__stderr__, check=True)
+    return path
 
 
 def signature(path: Path) -> tuple[dict[str, list[str]], list[str]]:
