@@ -7,6 +7,7 @@ pub mod native;
 pub mod npy;
 pub mod onnx;
 mod replace;
+pub mod safetensors;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -14,6 +15,8 @@ use std::path::Path;
 use porcini_ir::{Graph, Name, Type};
 use porcini_ops::OpRegistry;
 use porcini_tensor::{FileBytes, Result};
+
+pub use crate::replace::write_file;
 
 /// A model's file, whatever its format, with any that it keeps weights in. It can be imported again and again.
 pub struct ModelFile {

@@ -17,7 +17,7 @@ use crate::failure::Result;
 pub enum Command {
     /// Run a model on arrays from NumPy files
     Run(run::Run),
-    /// Save a model as a .porcini file, which loads at once
+    /// Save a model as a .porcini file, which loads at once, or as simplified ONNX
     Compile(compile::Compile),
     /// Show what a model takes, gives and is made of
     Inspect(inspect::Inspect),
