@@ -14,6 +14,7 @@ from porcini._errors import (
     InvalidError,
     LimitError,
     MissingFileError,
+    NotFiniteError,
     UnsupportedError,
 )
 from porcini._graph import Graph, Match, Node
@@ -30,6 +31,7 @@ from porcini._session_options import (
     get_device,
     set_default_logger_severity,
 )
+from porcini._trainer import Schedule, Trainer
 from porcini._value import Value
 
 __all__ = [
@@ -54,12 +56,15 @@ __all__ = [
     "ModelMetadata",
     "Node",
     "NodeArg",
+    "NotFiniteError",
     "Operator",
     "Registry",
     "RunOptions",
+    "Schedule",
     "SessionOptions",
     "SourceNode",
     "TensorInfo",
+    "Trainer",
     "Type",
     "UnsupportedError",
     "Value",

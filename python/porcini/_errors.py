@@ -49,5 +49,9 @@ class GradientError(Error, ArithmeticError):
     """A gradient differs from finite differences."""
 
 
+class NotFiniteError(Error, FloatingPointError):
+    """Training met an infinity or a NaN. The last good weights are kept."""
+
+
 class InternalError(Error, RuntimeError):
     """A fault in Porcini itself."""

@@ -154,7 +154,7 @@ class Registry:
         def register(function: F) -> F:
             parameters = Parameters(function)
             definition = _define(name, parameters, inputs, outputs, const_inputs, attrs, stateful)
-            expand = _building(lambda _, operands, attrs, __: parameters.call(*definition.ports(), operands, attrs))
+            expand = building(lambda _, operands, attrs, __: parameters.call(*definition.ports(), operands, attrs))
             return self._add(function, dataclasses.replace(definition, expansion=expand), replace)
 
         return register
@@ -205,7 +205,7 @@ class Registry:
 
         def register(function: Function) -> None:
             key, operator = self._target(op)
-            self._tables.add_gradient(key, _building(partial(_differentiate, Parameters(function), operator)), replace)
+            self._tables.add_gradient(key, building(partial(_differentiate, Parameters(function), operator)), replace)
 
         return _decorator(register)
 
@@ -217,7 +217,7 @@ class Registry:
                 source_op, version, output_count = facts
                 return as_list(function(SourceNode(graph, source_op, version, attrs, output_count), *operands))
 
-            self._tables.add_import(_text(format), _text(op), _building(read), replace)
+            self._tables.add_import(_text(format), _text(op), building(read), replace)
 
         return _decorator(register)
 
@@ -323,7 +323,7 @@ def _differentiate(
     return [by_position.get(i) for i in range(len(operands))]
 
 
-def _building(build: Callable[[Graph, list[Value | None], dict[str, Any], Any], list[Any]]) -> Function:
+def building(build: Callable[[Graph, list[Value | None], dict[str, Any], Any], list[Any]]) -> Function:
     """A function that adds nodes, as the engine calls it: on the numbers of values."""
 
     def call(editor: _porcini.Editor, numbers: list[int | None], attrs: dict[str, Any], extra: Any) -> list[int | None]:

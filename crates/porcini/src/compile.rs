@@ -115,7 +115,16 @@ impl Compiled {
         given: &[(&str, &Tensor)],
         run: impl Fn(&Self, &[&Tensor]) -> Result<T>,
     ) -> Result<T> {
-        let mut ordered: SmallVec<[Option<&Tensor>; 8]> = smallvec::smallvec![None; self.inputs.len()];
+        run(self, &self.ordered(given, self.inputs.len())?)
+    }
+
+    /// The first `count` inputs, in the graph's order.
+    pub(crate) fn ordered<'a>(
+        &'a self,
+        given: &[(&str, &'a Tensor)],
+        count: usize,
+    ) -> Result<SmallVec<[&'a Tensor; 8]>> {
+        let mut ordered: SmallVec<[Option<&Tensor>; 8]> = smallvec::smallvec![None; count];
         for (position, &(name, tensor)) in given.iter().enumerate() {
             // Callers mostly keep the model's order, so the search starts where this one would then be.
             let mut indices = (position.min(ordered.len())..ordered.len()).chain(0..ordered.len());
@@ -135,6 +144,6 @@ impl Compiled {
                 None => bail!(Input: "the input {:?} is missing", info.name),
             });
         }
-        run(self, &inputs)
+        Ok(inputs)
     }
 }

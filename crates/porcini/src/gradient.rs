@@ -9,7 +9,7 @@ use porcini_tensor::{Result, Tensor, ensure, error};
 use porcini_transform::Position;
 
 use crate::compile::Compiler;
-use crate::{Model, Outputs};
+use crate::{Metadata, Model, Outputs};
 
 /// Each has packed weights of its own, so few are kept.
 const MAX_KEPT: usize = 4;
@@ -52,7 +52,7 @@ impl Model {
             Ok(Exprs::new())
         })?;
         weights.into_iter().for_each(|(value, tensor)| graph.make_parameter(value, tensor));
-        self.derived(graph)
+        self.compiler.derived(graph, self.metadata().clone())
     }
 
     /// The gradient of each float parameter and input, by name, for cotangents of some of the outputs.
@@ -115,7 +115,7 @@ impl Model {
     pub(crate) fn differentiable(&self, weights: &[Name]) -> Result<(Graph, Vec<(ValueId, Tensor)>)> {
         let mut graph = self.begun()?;
         let lifted = lift(&mut graph, weights)?;
-        self.optimise_forward(&mut graph)?;
+        self.compiler.optimise_forward(&mut graph)?;
         Ok((graph, lifted))
     }
 
@@ -127,23 +127,25 @@ impl Model {
         graph.name_nodes();
         Ok(graph)
     }
+}
 
+impl Compiler {
     /// Runs the built-in passes on a graph that is about to be differentiated.
     pub(crate) fn optimise_forward(&self, graph: &mut Graph) -> Result<()> {
-        let ops = self.compiler.ops().before_differentiating();
+        let ops = self.ops().before_differentiating();
         infer_graph(graph, &ops)?;
-        self.compiler.passes().unscheduling(|_, _| true).run(graph, &ops, &mut |_, _, _| Ok(()))
+        self.passes().unscheduling(|_, _| true).run(graph, &ops, &mut |_, _, _| Ok(()))
     }
 
-    /// Compiles a graph that was made from [`Model::begun`], as this model was compiled.
-    pub(crate) fn derived(&self, mut graph: Graph) -> Result<Self> {
-        let passes = self.compiler.passes();
+    /// Compiles a graph that was made from [`Model::begun`], as that model was compiled.
+    pub(crate) fn derived(&self, mut graph: Graph, metadata: Metadata) -> Result<Model> {
+        let passes = self.passes();
         let begin = passes.pipeline().filter(|step| step.position == Some(Position::Begin));
         let scheduled_passes =
-            self.compiler.earlier_passes.iter().cloned().chain(begin.map(|step| step.def.name.to_string())).collect();
-        infer_graph(&mut graph, self.compiler.ops())?;
-        let imported = Imported { graph, scheduled_passes, metadata: self.metadata().clone(), ..Imported::default() };
-        Self::new(imported, Compiler { shapes: Vec::new(), ..self.compiler.clone() }, None, None, None)
+            self.earlier_passes.iter().cloned().chain(begin.map(|step| step.def.name.to_string())).collect();
+        infer_graph(&mut graph, self.ops())?;
+        let imported = Imported { graph, scheduled_passes, metadata, ..Imported::default() };
+        Model::new(imported, Self { shapes: Vec::new(), ..self.clone() }, None, None, None)
     }
 }
 
@@ -177,7 +179,7 @@ fn gradient_name(graph: &Graph, name: &str) -> Name {
 }
 
 /// A result's type with only those sizes that an input can have: numbers, and the symbols of other inputs.
-fn as_input_type(graph: &Graph, ty: &Type) -> Type {
+pub(crate) fn as_input_type(graph: &Graph, ty: &Type) -> Type {
     let is_given = |dim: &Dim| graph.inputs().iter().any(|&x| graph.ty(x).dims.iter().flatten().any(|own| own == dim));
     let plain = |dim: &Dim| if dim.known().is_some() || is_given(dim) { dim.clone() } else { Dim::Unknown };
     Type { dims: ty.dims.as_ref().map(|dims| dims.iter().map(plain).collect()), ..ty.without_value() }

@@ -22,8 +22,10 @@ mod model;
 mod options;
 mod plugin;
 mod registry;
+mod roles;
 mod save;
 mod shapes;
+pub mod train;
 mod variants;
 
 pub use gradient::GradientOf;

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use porcini_formats::{Imported, Metadata, ModelFile, Variant, native};
-use porcini_ir::{Graph, Name, Source, Use, ValueId};
+use porcini_ir::{Graph, Name, Source, ValueId};
 use porcini_ops::infer_graph;
 use porcini_runtime::{Cache, Isa, Profile};
 use porcini_tensor::{Context, Error, ErrorKind, FileBytes, PackedWeights, Result, Tensor};
@@ -17,7 +17,7 @@ use crate::{Options, Outputs, PassObserver, TensorInfo, shapes};
 /// A compiled model. It is immutable, and many threads may run it at once on the one copy of its weights.
 pub struct Model {
     pub(crate) compiler: Compiler,
-    compiled: Compiled,
+    pub(crate) compiled: Compiled,
     variants: Option<Variants>,
     overridable: Vec<TensorInfo>,
     outputs: Vec<TensorInfo>,
@@ -117,10 +117,7 @@ impl Model {
     /// The weights, under the names that the file gave them. A constant that only becomes an attribute is not one.
     pub fn parameters(&self) -> impl Iterator<Item = (&Name, &Tensor)> {
         let graph = &self.compiled.source;
-        let is_setting = |at: Use| {
-            let def = self.compiler.ops().get(&graph[at.node].op);
-            def.is_ok_and(|def| def.signature.inputs.get(at.index).is_some_and(|port| port.is_const_input))
-        };
+        let is_setting = |at| crate::roles::is_setting(graph, self.compiler.ops(), at);
         let is_weight = move |&value: &ValueId| {
             graph.is_output(value) || !graph.is_used(value) || !graph.uses(value).all(is_setting)
         };

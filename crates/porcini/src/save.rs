@@ -9,6 +9,7 @@ use porcini_runtime::Store;
 use porcini_tensor::{Context, FileBytes, Result, Tensor};
 
 use crate::compile::Compiler;
+use crate::roles::name_layer_constants;
 use crate::{Model, Options, TensorInfo, shapes};
 
 impl Model {
@@ -19,8 +20,12 @@ impl Model {
     /// precision. [Overridable](Self::overridable) weights become constants.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
-        let graph = self.graph();
-        check_unchanged(graph)?;
+        // What the passes made of weights stays a weight, so that the saved model can be fine-tuned.
+        let (mut graph, source) = (self.graph().clone(), self.source_graph());
+        name_layer_constants(&mut graph, self.compiler.ops(), |value| {
+            source.value_numbered(value.number()).is_none_or(|same| !source.is_literal(same))
+        });
+        check_unchanged(&graph)?;
         let model = Imported {
             graph: graph.clone(),
             declared_outputs: self.outputs().iter().map(|output| Some(output.ty())).collect(),
@@ -32,7 +37,7 @@ impl Model {
             return onnx::write(path, model, self.compiler.ops());
         }
         let store = Arc::new(Store::Saving(Mutex::default()));
-        self.compiler.executable_with(graph.clone(), Some(store.clone()))?;
+        self.compiler.executable_with(graph, Some(store.clone()))?;
         native::write(path, &model, &store.weights(), &self.compiler.target())
     }
 

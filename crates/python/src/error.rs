@@ -19,6 +19,7 @@ import_exception!(porcini._errors, InternalError);
 import_exception!(porcini._errors, InvalidError);
 import_exception!(porcini._errors, LimitError);
 import_exception!(porcini._errors, MissingFileError);
+import_exception!(porcini._errors, NotFiniteError);
 import_exception!(porcini._errors, UnsupportedError);
 
 /// The exception for one of the engine's errors.
@@ -29,6 +30,7 @@ pub fn exception(error: porcini::Error) -> PyErr {
         ErrorKind::Input => InputError::new_err(message),
         ErrorKind::Unsupported => UnsupportedError::new_err(message),
         ErrorKind::Limit => LimitError::new_err(message),
+        ErrorKind::NotFinite => NotFiniteError::new_err(message),
         ErrorKind::Io => FileError::new_err(message),
         ErrorKind::Callback => match error.source().and_then(|cause| cause.downcast_ref::<Raised>()) {
             Some(raised) => Python::attach(|py| raised.wrapped(py, message)),

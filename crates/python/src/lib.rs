@@ -8,10 +8,12 @@ mod callback;
 mod dtype;
 mod editor;
 mod error;
+mod inputs;
 mod model;
 mod object;
 mod registry;
 mod tensor_info;
+mod trainer;
 mod types;
 
 #[pyo3::pymodule]
@@ -28,6 +30,8 @@ mod _porcini {
     use crate::registry::{Operator, Registry};
     #[pymodule_export]
     use crate::tensor_info::TensorInfo;
+    #[pymodule_export]
+    use crate::trainer::Trainer;
     #[pymodule_export]
     use crate::types::{Dim, Type};
 

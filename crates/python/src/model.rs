@@ -5,30 +5,24 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use porcini::{ErrorKind, GradientOf, Name, Options, Tensor, TensorRef};
+use porcini::{ErrorKind, GradientOf, Name, Options, Tensor};
 use pyo3::prelude::*;
-use pyo3::pybacked::PyBackedStr;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBytes, PyDict, PyMapping, PyString};
-use smallvec::SmallVec;
+use pyo3::types::{PyBytes, PyDict, PyString};
 
-use crate::array::{self, DenseArray};
+use crate::array;
 use crate::editor::Editor;
-use crate::error::{GradientError, InputError, InvalidError, MissingFileError, exception, guarded, wrong_type};
-use crate::object;
+use crate::error::{GradientError, InvalidError, MissingFileError, exception, guarded, wrong_type};
+use crate::inputs::{listed, with_tensors};
 use crate::registry::Registry;
 use crate::tensor_info::TensorInfo;
-
-/// One entry for each input of a run. Most models have few, and then a call allocates nothing for them.
-type PerInput<T> = SmallVec<[T; 4]>;
 
 /// A compiled model, which `porcini.load` makes. It never changes, and many threads may run it at once.
 #[pyclass(frozen, weakref, module = "porcini")]
 pub struct Model {
-    model: Arc<porcini::Model>,
+    pub model: Arc<porcini::Model>,
     /// The keys of each result, made once.
     output_names: Vec<Py<PyString>>,
-    takes_containers: bool,
     graph: PyOnceLock<Py<PyAny>>,
 }
 
@@ -166,60 +160,21 @@ impl Model {
 impl Model {
     pub fn new(py: Python<'_>, model: porcini::Model) -> Self {
         let output_names = model.outputs().iter().map(|output| PyString::intern(py, &output.name).unbind()).collect();
-        let takes_containers = model.inputs().iter().any(|input| input.dtype.is_container());
-        Self { output_names, takes_containers, graph: PyOnceLock::new(), model: Arc::new(model) }
+        Self { output_names, graph: PyOnceLock::new(), model: Arc::new(model) }
     }
 
-    /// Calls `use_them` on a dict of this model's inputs as tensors, which share the arrays' memory.
-    pub fn with_tensors<T>(
+    fn with_tensors<T>(
         &self,
         inputs: &Bound<'_, PyAny>,
         use_them: impl FnOnce(&[(&str, &Tensor)]) -> PyResult<T>,
     ) -> PyResult<T> {
-        guarded(|| {
-            let arrays = items(inputs)?.iter().map(|item| self.named_input(item)).collect::<PyResult<PerInput<_>>>()?;
-            let tensors = arrays.iter().map(|(_, array)| array.tensor()).collect::<PyResult<PerInput<_>>>()?;
-            use_them(
-                &arrays.iter().zip(&tensors).map(|((name, _), tensor)| (&**name, &**tensor)).collect::<PerInput<_>>(),
-            )
-        })
+        with_tensors(&[self.model.inputs(), self.model.overridable()], inputs, use_them)
     }
 
     fn python_graph(&self, py: Python<'_>, graph: &porcini::ir::Graph, frozen: bool) -> PyResult<Py<PyAny>> {
         let registry = self.model.registry();
         let arguments = (Editor::over(graph.clone(), registry.ops()), Registry::from(registry.clone()), frozen);
         Ok(py.import("porcini._graph")?.getattr("Graph")?.call_method1("_over", arguments)?.unbind())
-    }
-
-    fn named_input<'py>(&self, (key, value): &Item<'py>) -> PyResult<(PyBackedStr, Input<'py>)> {
-        let name: PyBackedStr = key.extract().map_err(|_| wrong_type("an input's name must be text", key))?;
-        let declared = || self.model.input(&name);
-        let is_container = self.takes_containers && declared().is_some_and(|info| info.dtype.is_container());
-        let array = if is_container { None } else { array::from_object(value)? };
-        let input = match array.map(DenseArray::new).transpose()?.flatten() {
-            Some(dense) => Input::InPlace(dense),
-            None => {
-                let takes = || listed(self.model.inputs());
-                let unknown =
-                    || InputError::new_err(format!("there is no input {:?}; the model takes {}", &*name, takes()));
-                Input::Copied(object::from_python(value, declared().ok_or_else(unknown)?)?)
-            }
-        };
-        Ok((name, input))
-    }
-}
-
-enum Input<'py> {
-    InPlace(DenseArray<'py>),
-    Copied(Tensor),
-}
-
-impl Input<'_> {
-    fn tensor(&self) -> PyResult<TensorRef<'_>> {
-        match self {
-            Self::InPlace(array) => array.tensor(),
-            Self::Copied(tensor) => Ok(tensor.clone().into()),
-        }
     }
 }
 
@@ -240,23 +195,6 @@ impl<'py> FromPyObject<'_, 'py> for Names {
                 .collect(),
         ))
     }
-}
-
-type Item<'py> = (Bound<'py, PyAny>, Bound<'py, PyAny>);
-
-/// All the items at once, since converting an array can run Python code, which could change the mapping.
-fn items<'py>(inputs: &Bound<'py, PyAny>) -> PyResult<PerInput<Item<'py>>> {
-    if let Ok(dict) = inputs.cast_exact::<PyDict>() {
-        return Ok(dict.iter().collect());
-    }
-    match inputs.cast::<PyMapping>() {
-        Ok(mapping) => mapping.items()?.iter().map(|item| item.extract()).collect(),
-        Err(_) => Err(wrong_type("the inputs must be a dict of NumPy arrays by name", inputs)),
-    }
-}
-
-fn listed(tensors: &[porcini::TensorInfo]) -> String {
-    tensors.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
 }
 
 /// Where a model comes from.

@@ -13,6 +13,7 @@ use smallvec::smallvec;
 
 use crate::cache::Cache;
 use crate::frame::{Entry, Exit, Frame};
+use crate::kernel::Place;
 use crate::plan::{Plan, PlanCache};
 use crate::stage::Stage;
 use crate::stages::Stages;
@@ -95,11 +96,30 @@ impl Executable {
 
     /// Runs it on inputs in the graph's order.
     pub fn run(&self, inputs: &[&Tensor]) -> Result<Tensors> {
-        self.run_profiled(inputs, None)
+        self.run_reusing(inputs, &mut [])
     }
 
-    pub(crate) fn run_profiled(&self, inputs: &[&Tensor], profile: Option<&mut Vec<StepProfile>>) -> Result<Tensors> {
+    /// [`Executable::run`], which writes each output over the spare tensor at its position, if there is one of its
+    /// size. Those that the run did not reach are left.
+    pub fn run_reusing(&self, inputs: &[&Tensor], spare: &mut [Option<Tensor>]) -> Result<Tensors> {
+        self.run_profiled(inputs, spare, None)
+    }
+
+    pub(crate) fn run_profiled(
+        &self,
+        inputs: &[&Tensor],
+        spare: &mut [Option<Tensor>],
+        profile: Option<&mut Vec<StepProfile>>,
+    ) -> Result<Tensors> {
         let mut frame = self.frame(inputs)?;
+        if !spare.is_empty() {
+            frame.spare.resize_with(self.program.slots, || None);
+            for (exit, tensor) in self.program.outputs.iter().zip(spare) {
+                if let Place::Slot(slot) = exit.place {
+                    frame.spare[slot] = Some(tensor);
+                }
+            }
+        }
         let mut workspace = self.idle.with(Vec::pop).unwrap_or_default();
         let outcome = self.run_stages(&mut frame, &mut workspace, profile);
         self.idle.with(|idle| idle.push(workspace));
@@ -110,8 +130,12 @@ impl Executable {
     fn frame<'a>(&'a self, inputs: &[&'a Tensor]) -> Result<Frame<'a>> {
         let Program { literals, slots, inputs: entries, .. } = &self.program;
         ensure!(inputs.len() == entries.len(), Input: "expected {} inputs, got {}", entries.len(), inputs.len());
-        let mut frame =
-            Frame { literals, slots: smallvec![None; *slots], symbols: smallvec![None; self.symbols.len()] };
+        let mut frame = Frame {
+            literals,
+            slots: smallvec![None; *slots],
+            symbols: smallvec![None; self.symbols.len()],
+            spare: Vec::new(),
+        };
         for ((entry, &tensor), name) in entries.iter().zip(inputs).zip(&self.input_names) {
             frame.enter(entry, Cow::Borrowed(tensor)).at(|| format!("input {name:?}"))?;
         }

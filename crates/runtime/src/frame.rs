@@ -14,6 +14,8 @@ pub(crate) struct Frame<'a> {
     pub(crate) literals: &'a [Tensor],
     pub(crate) slots: SmallVec<[Option<Cow<'a, Tensor>>; 8]>,
     pub(crate) symbols: SmallVec<[Option<usize>; 8]>,
+    /// By slot, the caller's tensors whose memory may be used again. It is empty if there are none.
+    pub(crate) spare: Vec<Option<&'a mut Option<Tensor>>>,
 }
 
 /// A size that is a number or a symbol, or that inference has already derived from those.
@@ -78,6 +80,13 @@ impl<'a> Frame<'a> {
         }
         self.slots[entry.slot] = Some(for_kernels(tensor)?);
         Ok(())
+    }
+
+    /// Memory for the result that will fill a slot.
+    pub(crate) fn memory_for(&mut self, slot: usize, dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        let spare = self.spare.get_mut(slot).and_then(|spare| spare.as_mut()?.take());
+        let fitting = spare.filter(|spare| spare.dtype() == dtype).and_then(|spare| spare.reshaped(shape).ok());
+        fitting.map_or_else(|| Tensor::zeros(dtype, shape), Ok)
     }
 
     /// Frees the tensors at those of these places that are slots.

@@ -64,11 +64,12 @@ impl Executable {
     /// Runs it once to warm up, and then `runs` times with each step timed.
     pub fn profile(&self, inputs: &[&Tensor], runs: usize) -> Result<Profile> {
         let mut steps = Vec::new();
-        self.run_profiled(inputs, Some(&mut steps))?;
+        let mut outputs = self.run_profiled(inputs, &mut [], Some(&mut steps))?;
         let mut times = vec![Vec::new(); steps.len()];
         for _ in 0..runs.max(1) {
             let mut timed = Vec::with_capacity(steps.len());
-            self.run_profiled(inputs, Some(&mut timed))?;
+            outputs =
+                self.run_profiled(inputs, &mut Vec::from_iter(outputs.into_iter().map(Some)), Some(&mut timed))?;
             times.iter_mut().zip(timed).for_each(|(times, step)| times.push(step.seconds));
         }
         for (step, times) in steps.iter_mut().zip(&mut times) {

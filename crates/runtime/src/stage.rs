@@ -4,7 +4,7 @@ use std::borrow::Cow;
 use std::time::Instant;
 
 use porcini_ir::Name;
-use porcini_tensor::{Context, Result, Tensor};
+use porcini_tensor::{Context, Result};
 
 use crate::dynamic::DynamicStep;
 use crate::frame::Frame;
@@ -75,7 +75,9 @@ impl Stage {
             let (below, rest) = arena.split_at_mut(range.start);
             let (in_arena, above) = rest.split_at_mut(range.len());
             let mut own = match step.result.place {
-                Place::Slot(slot) => Some((slot, Tensor::zeros(step.result.dtype, shapes.out()).at(|| &step.label)?)),
+                Place::Slot(slot) => {
+                    Some((slot, frame.memory_for(slot, step.result.dtype, shapes.out()).at(|| &step.label)?))
+                }
                 _ => None,
             };
             let out = match &mut own {

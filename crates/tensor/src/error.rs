@@ -20,6 +20,8 @@ pub enum ErrorKind {
     Limit,
     /// The operating system refused to read or write.
     Io,
+    /// Training met an infinity or a NaN.
+    NotFinite,
     /// A user's own code, such as a host function or a pass, failed. [`std::error::Error::source`] gives its error.
     Callback,
 }

@@ -2,7 +2,7 @@
 
 use std::collections::hash_map::Entry;
 
-use porcini_ir::{Graph, Provenance, ValueId};
+use porcini_ir::{Graph, Provenance, Source, ValueId};
 use porcini_ops::OpRegistry;
 use porcini_tensor::Result;
 use rustc_hash::FxHashMap;
@@ -53,7 +53,11 @@ pub(crate) fn merge_common_subexpressions(graph: &mut Graph, _: &OpRegistry) -> 
 
 fn merge_constants(graph: &mut Graph) -> bool {
     let mut seen = FxHashMap::default();
-    let literals = graph.values().filter(|&value| graph.is_literal(value) && graph.is_used(value));
+    // Weights that happen to be equal must stay apart for training.
+    let is_weight = |value| {
+        graph.source(value) == Source::Parameter && graph.ty(value).dtype.is_float() && !graph.ty(value).count().is(1)
+    };
+    let literals = graph.values().filter(|&value| graph.is_literal(value) && graph.is_used(value) && !is_weight(value));
     let small = literals
         .filter_map(|value| Some((value, graph.constant(value)?)))
         .filter(|(_, tensor)| tensor.byte_len() <= MAX_MERGED_BYTES);

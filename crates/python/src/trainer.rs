@@ -1,0 +1,213 @@
+//! The engine behind `porcini.Trainer`.
+
+use std::sync::Arc;
+
+use porcini::ir::Attrs;
+use porcini::ops::Exprs;
+use porcini::train::{self, Decay, Lora, Loss, Optimizer, Schedule, TrainOptions};
+use porcini::{Name, Tensor};
+use pyo3::prelude::*;
+use pyo3::types::PyDict;
+
+use crate::error::{InvalidError, exception, guarded};
+use crate::inputs::with_tensors;
+use crate::model::Model;
+use crate::{array, callback};
+
+/// The arguments of `porcini.Trainer`.
+#[derive(FromPyObject)]
+struct Settings {
+    loss: LossSetting,
+    output: Option<String>,
+    class_axis: Option<i64>,
+    optimizer: String,
+    momentum: Option<f64>,
+    nesterov: bool,
+    betas: Option<[f64; 2]>,
+    epsilon: Option<f64>,
+    lr: f64,
+    /// The kind, the updates of warm-up, the last update or the updates between steps, and a step's factor.
+    schedule: (String, u64, u64, f64),
+    weight_decay: Option<f64>,
+    clip_norm: Option<f64>,
+    accumulate: usize,
+    train: Option<Vec<String>>,
+    freeze: Vec<String>,
+    head: Option<usize>,
+    lora: Option<(usize, f64)>,
+    recompute: Vec<String>,
+    update_statistics: bool,
+    seed: u64,
+}
+
+#[derive(FromPyObject)]
+enum LossSetting {
+    Name(String),
+    Function(Py<PyAny>),
+}
+
+impl Settings {
+    fn optimizer(&self) -> PyResult<Optimizer> {
+        Ok(match self.optimizer.parse().map_err(exception)? {
+            Optimizer::Sgd { momentum, .. } if self.betas.is_none() && self.epsilon.is_none() => {
+                Optimizer::Sgd { momentum: self.momentum.unwrap_or(momentum), nesterov: self.nesterov }
+            }
+            Optimizer::Adam { betas, epsilon, decoupled } if self.momentum.is_none() && !self.nesterov => {
+                Optimizer::Adam {
+                    betas: self.betas.unwrap_or(betas),
+                    epsilon: self.epsilon.unwrap_or(epsilon),
+                    decoupled,
+                }
+            }
+            _ => {
+                return Err(InvalidError::new_err("momentum and nesterov are for SGD, and betas and epsilon for Adam"));
+            }
+        })
+    }
+
+    fn options(self) -> PyResult<TrainOptions> {
+        let (optimizer, (kind, warmup, steps, factor)) = (self.optimizer()?, self.schedule);
+        let decay = match &*kind {
+            "constant" => Decay::Constant,
+            "linear" => Decay::Linear { end: steps },
+            "cosine" => Decay::Cosine { end: steps },
+            "step" => Decay::Step { every: steps, factor },
+            _ => {
+                return Err(InvalidError::new_err(format!(
+                    "there is no schedule {kind:?}; there are constant, linear, cosine and step"
+                )));
+            }
+        };
+        let Self {
+            class_axis,
+            lr,
+            weight_decay,
+            clip_norm,
+            accumulate,
+            train,
+            freeze,
+            head,
+            recompute,
+            update_statistics,
+            seed,
+            ..
+        } = self;
+        Ok(TrainOptions {
+            loss: match self.loss {
+                LossSetting::Name(name) => name.parse().map_err(exception)?,
+                LossSetting::Function(function) => custom(function),
+            },
+            output: self.output.map(Name::from),
+            schedule: Schedule { warmup, decay },
+            lora: self.lora.map(|(rank, alpha)| Lora { rank, alpha }),
+            class_axis,
+            optimizer,
+            lr,
+            weight_decay,
+            clip_norm,
+            accumulate,
+            train,
+            freeze,
+            head,
+            recompute,
+            update_statistics,
+            seed,
+        })
+    }
+}
+
+fn custom(function: Py<PyAny>) -> Loss {
+    Loss::Custom(Arc::new(move |b, outputs, labels| {
+        let operands: Exprs = outputs.iter().map(|(_, y)| *y).chain([labels]).collect();
+        let names: Vec<&str> = outputs.iter().map(|(name, _)| &**name).collect();
+        let built = callback::build(&function, b, &operands, &Attrs::default(), names)?;
+        built.first().copied().ok_or_else(|| porcini::Error::new(porcini::ErrorKind::Invalid, "it gave no value"))
+    }))
+}
+
+#[pyclass(module = "porcini._porcini")]
+pub struct Trainer(pub train::Trainer);
+
+impl Trainer {
+    /// Runs `job` on a batch with the GIL released.
+    fn on_batch<T: Send>(
+        &mut self,
+        inputs: &Bound<'_, PyAny>,
+        labels: Option<&Bound<'_, PyAny>>,
+        job: impl FnOnce(&mut train::Trainer, &[(&str, &Tensor)], Option<&Tensor>) -> porcini::Result<T> + Send,
+    ) -> PyResult<T> {
+        let (py, labels, declared) = (inputs.py(), labels.map(array::to_tensor).transpose()?, self.0.inputs().to_vec());
+        with_tensors(&[&declared], inputs, |inputs| {
+            py.detach(|| job(&mut self.0, inputs, labels.as_ref())).map_err(exception)
+        })
+    }
+
+    fn on_arrays(
+        &mut self,
+        arrays: &Bound<'_, PyAny>,
+        job: impl FnOnce(&mut train::Trainer, &[(&str, &Tensor)]) -> porcini::Result<()> + Send,
+    ) -> PyResult<()> {
+        let tensors = array::to_named_tensors(arrays)?;
+        let tensors: Vec<_> = tensors.iter().map(|(name, tensor)| (&**name, tensor)).collect();
+        guarded(|| arrays.py().detach(|| job(&mut self.0, &tensors)).map_err(exception))
+    }
+}
+
+#[pymethods]
+impl Trainer {
+    #[new]
+    fn new(py: Python<'_>, model: &Model, settings: Settings) -> PyResult<Self> {
+        let options = settings.options()?;
+        guarded(|| py.detach(|| train::Trainer::new(&model.model, options)).map(Self).map_err(exception))
+    }
+
+    fn step(&mut self, inputs: &Bound<'_, PyAny>, labels: Option<&Bound<'_, PyAny>>) -> PyResult<f64> {
+        self.on_batch(inputs, labels, train::Trainer::step)
+    }
+
+    fn evaluate<'py>(
+        &mut self,
+        inputs: &Bound<'py, PyAny>,
+        labels: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<(f64, Bound<'py, PyDict>)> {
+        let (loss, outputs) = self.on_batch(inputs, labels, train::Trainer::evaluate)?;
+        Ok((loss, array::into_dict(inputs.py(), outputs)?))
+    }
+
+    fn gradients<'py>(
+        &mut self,
+        inputs: &Bound<'py, PyAny>,
+        labels: Option<&Bound<'_, PyAny>>,
+    ) -> PyResult<(f64, Bound<'py, PyDict>)> {
+        let (loss, gradients) = self.on_batch(inputs, labels, train::Trainer::gradients)?;
+        Ok((loss, array::into_dict(inputs.py(), gradients)?))
+    }
+
+    fn apply(&mut self, gradients: &Bound<'_, PyAny>) -> PyResult<()> {
+        self.on_arrays(gradients, train::Trainer::apply)
+    }
+
+    fn parameters<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
+        guarded(|| array::into_dict(py, self.0.parameters().map_err(exception)?))
+    }
+
+    fn set_parameters(&mut self, values: &Bound<'_, PyAny>) -> PyResult<()> {
+        self.on_arrays(values, train::Trainer::set_parameters)
+    }
+
+    fn model(&self, py: Python<'_>) -> PyResult<Model> {
+        guarded(|| Ok(Model::new(py, py.detach(|| self.0.model()).map_err(exception)?)))
+    }
+
+    fn steps(&self) -> u64 {
+        self.0.steps()
+    }
+
+    fn lr(&self) -> f64 {
+        self.0.lr()
+    }
+
+    fn set_lr(&mut self, lr: f64) -> PyResult<()> {
+        self.0.set_lr(lr).map_err(exception)
+    }
+}
