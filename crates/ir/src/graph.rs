@@ -269,6 +269,18 @@ impl Graph {
         id
     }
 
+    /// Gives a node one more result, at a position among those that it has.
+    pub fn insert_result(&mut self, id: NodeId, position: usize, ty: Type) -> ValueId {
+        let value = self.add_value(ty, Source::Node(id));
+        self.link_mut(id).node.outputs.insert(position, value);
+        value
+    }
+
+    /// The [`NodeId::number`] of the next node to be inserted, which no earlier one reaches.
+    pub fn next_node_number(&self) -> u32 {
+        self.nodes.len() as u32
+    }
+
     /// Takes a node out. Nothing may read its results afterwards.
     pub fn remove(&mut self, id: NodeId) -> Node {
         let Link { node, previous, next } = self.nodes[id.0 as usize].take().expect("the node is in the graph");

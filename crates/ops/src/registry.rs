@@ -146,6 +146,11 @@ impl OpRegistry {
         self.rules(def).find_map(|rules| rules.gradient.as_ref())
     }
 
+    /// Whether an operator's gradient rule is Porcini's own.
+    pub(crate) fn has_builtin_gradient(&self, def: &OpDef) -> bool {
+        def.is_builtin() && self.gradient(def).zip(def.rules.gradient.as_ref()).is_some_and(|(a, b)| std::ptr::eq(a, b))
+    }
+
     /// The user's code that runs a node, if it is a user's code that does.
     pub fn implementation(&self, graph: &Graph, node: &Node) -> Option<&Implementation> {
         let def = self.get(&node.op).ok()?;

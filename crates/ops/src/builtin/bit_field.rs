@@ -43,3 +43,12 @@ impl Primitive for DequantizeBitField {
         one(y)
     }
 }
+
+gradients! {
+    DequantizeBitField: |op, g| {
+        let total = |x| Expr::sum(x, &[-1]).squeeze(&[-1]);
+        let by_scale = || total(g.dy() * g.x(0).apply_with(op, &[g.none(), g.x(2)])).cast(g.x(1).dtype());
+        let scaled = |sum| g.x(1).given().map_or(sum, |scale| sum * scale.cast(DType::F32));
+        [g.none(), g.if_needed(1, by_scale), g.if_needed(2, || -scaled(total(g.dy())).cast(g.x(2).dtype()))]
+    };
+}

@@ -223,3 +223,41 @@ impl Primitive for ZipMap {
         sequence((0..x.shape()[0]).map(map).collect::<Result<Vec<_>>>()?)
     }
 }
+
+/// A position of one of a container's items, counted from its start.
+fn from_start<'b>(position: Expr<'b>, container: Expr<'b>) -> Expr<'b> {
+    position.cast(DType::I64).only() % container.shape().only()
+}
+
+gradients! {
+    Pack: |_, g| (0..g.inputs.len()).map(|index| g.if_needed(index, || g.dy().item(g.b.scalar(DType::I64, index as f64))));
+    // Only one item changes, so the others are passed on as they are.
+    Item: |_, g| {
+        let (all, earlier) = (g.x(0), g.take_earlier());
+        ensure!(all.dtype() != DType::Map, Unsupported: "{} has no gradient", all.ty());
+        let at = from_start(g.x(1), all);
+        let item = g.dy().plus(earlier.map_or(g.none(), |sum| sum.item(at)));
+        [match all.dtype() {
+            DType::Optional => item.apply(Pack { container: DType::Optional, item: None }),
+            _ => earlier.unwrap_or_else(|| all.zeros()).apply_with(SequenceErase {}, &[at]).apply_with(SequenceInsert {}, &[item, at]),
+        }]
+    };
+    SequenceInsert: |_, g| {
+        let at = g.x(2).given().map_or(g.b.scalar(DType::I64, -1.0), |at| at.less(at.like(0.0)).select(at - 1.0, at));
+        [g.dy().apply_with(SequenceErase {}, &[at]), g.dy().item(at)]
+    };
+    SequenceErase: |_, g| {
+        let at = from_start(g.x(1).given().unwrap_or(g.b.scalar(DType::I64, -1.0)), g.x(0));
+        [g.dy().apply_with(SequenceInsert {}, &[g.x(0).item(at).zeros(), at])]
+    };
+    // An empty sequence cannot be joined, so it is given one more part, which is then cut off.
+    SplitToSequence: |SplitToSequence { axis, keep_dims }, g| {
+        let keep_dims = keep_dims || !g.x(1).is_absent();
+        let part = g.x(0).apply_with(super::ReduceSum { keep_dims }, &[g.b.ints(&[axis])]).zeros();
+        [g.dy().appended(part).apply(ConcatFromSequence { axis, new_axis: !keep_dims }).slice(axis, 0, -1)]
+    };
+    ConcatFromSequence: |ConcatFromSequence { axis, new_axis }, g| {
+        let sizes = || g.x(0).shape().times(&[], &[g.x(0)], |at, _, all| one(all[0].item(at).size(axis).only()));
+        [g.dy().apply_with(SplitToSequence { axis, keep_dims: !new_axis }, &if new_axis { Exprs::new() } else { sizes()? })]
+    };
+}

@@ -1,7 +1,7 @@
 //! The transposed convolution, as an ordinary one with no multiplications by inserted zeros.
 
 use super::prelude::*;
-use super::{AutoPad, Conv, Pad, PadMode, Slice, Transpose};
+use super::{AutoPad, Conv, ConvWeightGradient, Pad, PadMode, Slice, Transpose};
 
 family!(composite: [ConvTranspose]);
 
@@ -132,4 +132,19 @@ impl Composite for ConvTranspose {
             .apply_with(Slice {}, &[starts, ends.relu(), b.ints(&Vec::from_iter(1..=rank as i64))])
             .apply(to_first))
     }
+}
+
+gradients! {
+    ConvTranspose: |ConvTranspose { strides, dilations, crops, groups }, g| {
+        let (kernel, auto_pad, channels_last) = (super::window_gradient::kernel_of(g.x(1))?, AutoPad::Explicit, false);
+        let (rank, pads) = (kernel.len(), Vec::from_iter(crops.iter().map(|&crop| crop.max(0) as usize)));
+        let extended = Vec::from_iter(crops.chunks(rank).flat_map(|side| [0, 0].iter().chain(side)).map(|&crop| crop.min(0)));
+        let dy = if crops.iter().any(|&crop| crop < 0) { g.dy().apply_with(Pad { mode: PadMode::Constant }, &[g.b.ints(&extended)]) } else { g.dy() };
+        let by_input = Conv { strides, dilations, pads, auto_pad, groups, channels_last };
+        let Conv { strides, dilations, pads, .. } = by_input.clone();
+        let by_weight = ConvWeightGradient { strides, dilations, pads, auto_pad, channels_last, kernel, groups };
+        let dw = g.if_needed(1, || dy.apply_with(by_weight, &[g.x(0)]).transpose([rank + 1, rank].into_iter().chain(0..rank)));
+        let db = g.if_needed(2, || g.dy().sum(&Vec::from_iter([0].into_iter().chain(2..rank as i64 + 2))).shaped_like(g.x(2)));
+        [g.if_needed(0, || dy.apply_with(by_input, &[g.x(1)])), dw, db]
+    };
 }

@@ -5,6 +5,7 @@ use rustfft::num_complex::Complex64;
 
 use super::prelude::*;
 use super::reduce::lines;
+use super::{Pad, PadMode};
 
 family!(primitive: [DFT]);
 
@@ -86,4 +87,24 @@ impl Primitive for DFT {
         }
         cx.result(&results)
     }
+}
+
+gradients! {
+    // The transform the other way, cut or padded to the operand's shape.
+    DFT: |op, g| {
+        let (x, dy) = (g.x(0), g.dy().widened());
+        let axis = g.x(1).cast(DType::I64).only() % x.shape().size(0).only();
+        let length = g.x(2).given().unwrap_or_else(|| if op.inverse { dy } else { x }.shape().gather(0, axis)).cast(DType::I64).only();
+        let back = dy.apply_with(DFT { inverse: !op.inverse, onesided: op.gives_real() }, &[axis, length]);
+        let mut dx = if op.inverse { back / length.cast(dy.dtype()) } else { back * length.cast(dy.dtype()) };
+        if op.gives_real() {
+            // All but the constant and the fastest term stand for their mirror images too.
+            let (terms, one) = ((length / 2.0 + 1.0).count_up(), length.like(1.0));
+            let counts = ((terms * 2.0) % length).min(one) + 1.0;
+            let along = x.shape().size(0).only().count_up().equal(axis).select(terms.shape(), one);
+            dx = dx * counts.cast(dy.dtype()).reshape(&[along]);
+        }
+        let pads = Expr::concat(g.b, 0, &[x.shape() * 0.0, x.shape() - dx.shape()]);
+        [dx.apply_with(Pad { mode: PadMode::Constant }, &[pads]).cast(x.dtype())]
+    };
 }

@@ -140,7 +140,7 @@ impl Primitive for GatherND {
 }
 
 /// The gradient of `x`, from that of its entries at `indices` along one axis.
-pub(super) fn scatter_back<'b>(x: Expr<'b>, axis: i64, indices: Expr<'b>, dy: Expr<'b>) -> Result<Expr<'b>> {
+pub(crate) fn scatter_back<'b>(x: Expr<'b>, axis: i64, indices: Expr<'b>, dy: Expr<'b>) -> Result<Expr<'b>> {
     let (b, rank, count) = (x.builder(), x.rank()?, indices.shape().product());
     let axis = axis_index(axis, rank)?;
     let (before, after, to_front) =

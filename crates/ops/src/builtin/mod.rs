@@ -53,6 +53,7 @@ mod recurrent;
 mod reduce;
 mod resize;
 mod sample;
+mod sample_gradient;
 mod scatter;
 mod search;
 mod shape;
@@ -103,13 +104,22 @@ pub(crate) fn gradients() -> impl Iterator<Item = (&'static str, crate::Gradient
         activation::gradients(),
         attention::gradients(),
         binary::gradients(),
+        bit_field::gradients(),
+        container::gradients(),
+        conv_transpose::gradients(),
+        determinant::gradients(),
+        fourier::gradients(),
         indexing::gradients(),
         matmul::gradients(),
         movement::gradients(),
         norm::gradients(),
         reduce::gradients(),
+        resize::gradients(),
+        sample_gradient::gradients(),
+        scatter::gradients(),
         shape::gradients(),
         slice::gradients(),
+        trees::gradients(),
         unary::gradients(),
         window_gradient::gradients(),
     ]

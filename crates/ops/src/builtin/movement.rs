@@ -207,6 +207,20 @@ impl Composite for Tile {
     }
 }
 
+/// The same padding of the positions along each axis says where the elements came from.
+fn fold_padding<'b>(g: &Backward<'b>, op: &Pad) -> Result<Expr<'b>> {
+    let (x, rank) = (g.x(0), g.x(0).rank()? as i64);
+    (0..rank).try_fold(g.dy(), |dx, axis| {
+        let pads = g.x(1).gather(0, g.b.ints(&[axis, rank + axis]));
+        if pads.ty().elements().is_some_and(|pads| pads.iter().all(|pad| pad.is(0))) {
+            return Ok(dx);
+        }
+        let shape = Expr::concat(g.b, 0, &[x.sizes(0, axis + 1), dx.sizes(axis + 1, i64::MAX)]);
+        let sources = x.size(axis).only().count_up().apply_with(op.clone(), &[pads]);
+        super::indexing::scatter_back(x.like(0.0).expand(shape), axis, sources, dx)
+    })
+}
+
 gradients! {
     Transpose: |op, g| [g.dy().apply(op.inverse())];
     Expand: |_, g| [g.dy().sum_to(g.x(0))];
@@ -215,7 +229,9 @@ gradients! {
         Some(g.dy().slice_between(op.axis, start, *end))
     });
     Pad: |op, g| {
-        ensure!(op.mode == PadMode::Constant, Unsupported: "only constant padding has a gradient");
+        if op.mode != PadMode::Constant {
+            return one(fold_padding(g, &op)?);
+        }
         let dx = g.dy().apply_with(op, &[-g.x(1)]);
         let total = |x: Expr<'_>| g.b.expr(x.value()).apply(super::ReduceSum { keep_dims: false });
         [dx, g.none(), g.if_needed(2, || (total(g.dy()) - total(dx)).shaped_like(g.x(2)))]

@@ -98,7 +98,7 @@ impl Activation {
             "thresholdedrelu" => x.like(alpha).less(x).select(x, x.like(0.0)),
             "scaledtanh" => (x * beta).tanh() * alpha,
             "hardsigmoid" => x.apply(HardSigmoid { alpha, beta }),
-            "elu" => x.less(x.like(0.0)).select((x.exp() - 1.0) * alpha, x),
+            "elu" => x.less(x.like(0.0)).select((x.min(x.like(0.0)).exp() - 1.0) * alpha, x),
             "softsign" => x / (x.abs() + 1.0),
             "softplus" => x.apply(Softplus {}),
             other => x.builder().fail(error!(Unsupported: "the activation {other:?} is not supported")),

@@ -5,6 +5,7 @@ use std::f64::consts::LN_2;
 use porcini_tensor::{Shape, broadcast_strides};
 
 use super::prelude::*;
+use super::{Merge, Slice};
 
 family!(primitive: [ReduceSum, ReduceMean, ReduceProd, ReduceMax, ReduceMin, ArgMax, CumSum, CumProd, LogCumSumExp]);
 
@@ -269,6 +270,21 @@ fn with_kept_axes<'b>(g: &Backward<'b>, reduced: Expr<'b>, keep_dims: bool) -> E
     }
 }
 
+/// For each of some factors, the product of the others. `total` adds or multiplies a function of all the factors.
+///
+/// Zeros are counted rather than divided by. A single other zero stays as a factor, for its own derivative's sake.
+pub(super) fn product_of_others<'b>(
+    factors: Expr<'b>,
+    total: impl Fn(Merge, &dyn Fn(Expr<'b>) -> Expr<'b>) -> Expr<'b>,
+) -> Expr<'b> {
+    let (zero, one) = (factors.like(0.0), factors.like(1.0));
+    let sum_of_others = |part: &dyn Fn(Expr<'b>) -> Expr<'b>| total(Merge::Add, part) - part(factors);
+    let zeros = sum_of_others(&|x| x.equal(zero).cast(x.dtype()));
+    let other_zero = zeros.equal(one).select(sum_of_others(&|x| x.equal(zero).select(x, zero)), zero);
+    let unless_zero = |x: Expr<'b>| x.equal(zero).select(one, x);
+    total(Merge::Mul, &unless_zero) / unless_zero(factors) * zeros.equal(zero).select(one, other_zero)
+}
+
 gradients! {
     ReduceSum: |op, g| [with_kept_axes(g, g.dy(), op.keep_dims).expand(g.x(0).shape())];
     ReduceMean: |op, g| {
@@ -281,4 +297,32 @@ gradients! {
         [wins * (with_kept_axes(g, g.dy(), op.keep_dims) / wins.apply_with(ReduceSum { keep_dims: true }, &[g.x(1)]))]
     };
     CumSum: |op, g| [g.dy().apply_with(CumSum { reverse: !op.reverse, ..op }, &[g.x(1)])];
+    ReduceProd: |op, g| {
+        let (x, axes) = (g.x(0).widened(), [g.x(1)]);
+        let others = product_of_others(x, |merge, part| match merge {
+            Merge::Mul => part(x).apply_with(ReduceProd { keep_dims: true }, &axes),
+            _ => part(x).apply_with(ReduceSum { keep_dims: true }, &axes),
+        });
+        [with_kept_axes(g, g.dy(), op.keep_dims) * others.cast(g.y().dtype())]
+    };
+    CumProd: |op, g| {
+        let (CumProd { exclusive, reverse }, [x, y, dy]) = (op.clone(), [g.x(0), g.y(), g.dy()].map(Expr::widened));
+        let [so_far, from_here] = [reverse, !reverse].map(|reverse| move |x| Expr::apply_with(x, CumSum { exclusive, reverse }, &[g.x(1)]));
+        // At a zero, as in `product_of_others`.
+        let (zero, one, is_zero) = (x.like(0.0), x.like(1.0), x.equal(x.like(0.0)));
+        let (zeros, rest) = (so_far(is_zero.cast(x.dtype())), dy * is_zero.select(one, x).apply_with(op, &[g.x(1)]));
+        let [with_one, with_two] = [1.0, 2.0].map(|count| zeros.equal(x.like(count)).select(rest, zero));
+        let at_zero = from_here(with_one + with_two * so_far(is_zero.select(x, zero))) - x * from_here(with_two);
+        [is_zero.select(at_zero, from_here(dy * y) / is_zero.select(one, x)).cast(g.y().dtype())]
+    };
+    // The sum of `dy * e^(x - y)` from here on. It is taken in logarithms, with `dy` as a difference of positive parts.
+    LogCumSumExp: |op, g| {
+        let [x, y, dy] = [g.x(0), g.y(), g.dy()].map(Expr::widened);
+        let [last, before_first] = [-1, i64::MIN].map(|bound| g.b.ints(&[bound]));
+        let flip = |x| Expr::apply_with(x, Slice {}, &[last, before_first, g.x(1).cast(DType::I64).flat(), last]);
+        let y = y.equal(y.like(f64::NEG_INFINITY)).select(y.like(0.0), y);
+        let sum = |part| (x + flip(flip(Expr::log(part) - y).apply_with(op.clone(), &[g.x(1)]))).exp();
+        let margin = dy.abs() * 2.0 + 1e-30;
+        [(sum(margin + dy) - sum(margin)).cast(g.y().dtype())]
+    };
 }

@@ -192,3 +192,39 @@ impl Primitive for ResizeAxis {
         cx.result(&sums)
     }
 }
+
+impl ResizeAxis {
+    /// Each output's taps, as matrices of indices and weights, for sizes that only a run may know.
+    ///
+    /// Resizing the indices themselves says around where the taps lie. Resizing a comb, with its teeth further apart
+    /// than any two of them, gives the weight of the one tap that meets a tooth.
+    fn probe<'b>(&self, x: Expr<'b>, settings: &[Expr<'b>]) -> [Expr<'b>; 2] {
+        let (b, dtype, from) = (x.builder(), x.dtype(), x.size(self.axis).only());
+        let op = Self { axis: 0, extrapolation: 0.0, ..self.clone() };
+        let resized = |columns: Expr<'b>| columns.cast(dtype).apply_with(op.clone(), settings);
+        let mut reach = from.like(match self.interpolation {
+            Interpolation::Linear => 1.0,
+            Interpolation::Cubic => 2.0,
+            _ => 0.0,
+        });
+        if self.antialias && !self.is_nearest() {
+            let to = settings[0].cast(dtype).max(x.like(1.0));
+            let stretch = settings[1].given().map_or(from.cast(dtype) / to, |scale| 1.0 / scale.cast(dtype));
+            reach = (stretch.only().max(x.like(1.0)) * reach.cast(dtype)).ceil().cast(DType::I64) + 1.0;
+        }
+        let (width, positions) = (reach * 2.0 + 1.0, from.count_up().unsqueeze(&[1]));
+        let (teeth, first) = (width.count_up(), resized(positions).round().cast(DType::I64) - reach);
+        let indices = (first + (teeth - first) % width).min(from - 1.0).max(b.scalar(DType::I64, 0.0));
+        [indices, resized((positions % width).equal(teeth))]
+    }
+}
+
+gradients! {
+    ResizeAxis: |op, g| {
+        let (x, dy) = (g.x(0).widened(), g.dy().widened());
+        let (rank, axis) = (x.rank()? as i64, axis_index(op.axis, x.rank()?)? as i64);
+        let [indices, weights] = op.probe(x, &g.inputs[1..]);
+        let shares = dy.unsqueeze(&[axis + 1]) * weights.unsqueeze(&Vec::from_iter(2..rank - axis + 1));
+        [super::indexing::scatter_back(x, axis, indices, shares)?.cast(g.y().dtype())]
+    };
+}

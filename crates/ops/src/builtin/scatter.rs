@@ -1,7 +1,7 @@
 //! Operators that write elements where their twins in `indexing` would read them.
 
 use super::prelude::*;
-use super::reduce::Fold;
+use super::reduce::{Fold, product_of_others};
 use super::{GatherElements, GatherND};
 use crate::choice;
 
@@ -122,4 +122,50 @@ impl Primitive for ScatterND {
         let (offsets, run) = GatherND { batch_dims: 0 }.offsets(cx.input(0), cx.input(1))?;
         self.merge.eval(cx, &offsets, run)
     }
+}
+
+impl Merge {
+    /// `write` scatters at the node's indices, and `read` gathers there.
+    fn gradients<'b>(
+        self,
+        g: &Backward<'b>,
+        write: impl Fn(Self, Expr<'b>, Expr<'b>) -> Expr<'b>,
+        read: impl Fn(Expr<'b>) -> Expr<'b>,
+    ) -> [Expr<'b>; 3] {
+        let ([x, updates, y, dy], zero) =
+            ([g.x(0), g.x(2), g.y(), g.dy()].map(Expr::widened), g.y().widened().like(0.0));
+        let shared = |own: Expr<'b>, others: Expr<'b>| {
+            let share = dy / write(Self::Add, own, others);
+            [share * own, read(share) * others]
+        };
+        let [dx, by_updates] = match self {
+            Self::Add => [dy, read(dy)],
+            Self::Replace => {
+                let numbers = updates.shape().product().only().count_up().shaped_like(updates);
+                let is_last = read(write(self, numbers.like(0.0).expand(x.shape()), numbers)).equal(numbers);
+                [write(self, dy, updates.zeros()), is_last.select(read(dy), zero)]
+            }
+            Self::Mean => shared(x.zeros() + 1.0, updates.zeros() + 1.0),
+            Self::Max | Self::Min => shared(x.equal(y).cast(y.dtype()), updates.equal(read(y)).cast(y.dtype())),
+            Self::Mul => {
+                let total = |merge, part: &dyn Fn(Expr<'b>) -> Expr<'b>| write(merge, part(x), part(updates));
+                [
+                    dy * product_of_others(x, total),
+                    read(dy) * product_of_others(updates, |merge, part| read(total(merge, part))),
+                ]
+            }
+        };
+        [dx.cast(g.y().dtype()), g.none(), by_updates.cast(g.y().dtype())]
+    }
+}
+
+gradients! {
+    ScatterElements: |ScatterElements { axis, merge }, g| {
+        let write = |merge, x, updates| Expr::apply_with(x, ScatterElements { axis, merge }, &[g.x(1), updates]);
+        merge.gradients(g, write, |x| x.apply_with(GatherElements { axis }, &[g.x(1)]))
+    };
+    ScatterND: |op, g| {
+        let write = |merge, x, updates| Expr::apply_with(x, ScatterND { merge }, &[g.x(1), updates]);
+        op.merge.gradients(g, write, |x| x.apply_with(GatherND { batch_dims: 0 }, &[g.x(1)]))
+    };
 }

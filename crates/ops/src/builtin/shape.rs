@@ -217,4 +217,8 @@ impl Primitive for Range {
 
 gradients! {
     Identity | Reshape | Squeeze | Unsqueeze: |_, g| [g.dy().shaped_like(g.x(0))];
+    Range: |_, g| {
+        let steps = g.y().size(0).only().count_up().cast(g.y().dtype());
+        [g.dy().sum(&[0]).shaped_like(g.x(0)), g.none(), (g.dy() * steps).sum(&[0]).shaped_like(g.x(2))]
+    };
 }

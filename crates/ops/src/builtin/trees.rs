@@ -174,3 +174,7 @@ impl Primitive for TreeEnsemble {
         cx.result(&scores)
     }
 }
+
+gradients! {
+    TreeEnsemble: |_, g| [g.none()];
+}

@@ -168,11 +168,33 @@ impl Primitive for BitCast {
     }
 }
 
+fn is_sum_of_squares(x: Expr) -> bool {
+    use super::{Mul, Pow, ReduceMean, ReduceSum, SumPool};
+    use crate::Op;
+    let squares = x.builder().lend(|graph, _| {
+        let sum = &graph[graph.producer(x.value()?)?];
+        let terms = &graph[graph.producer(sum.input(0)?)?];
+        let is_two = |power| graph.constant(power).is_some_and(|power| power.item().ok() == Some(2.0));
+        let is_square = match &*terms.op {
+            Mul::NAME => terms.input(0) == terms.input(1),
+            name => name == Pow::NAME && terms.input(1).is_some_and(is_two),
+        };
+        Some(is_square && [ReduceSum::NAME, ReduceMean::NAME, SumPool::NAME].contains(&&*sum.op))
+    });
+    squares == Some(true)
+}
+
 gradients! {
     Sign | Floor | Ceil | Round: |_, g| [g.none()];
     Neg: |_, g| [-g.dy()];
     Abs: |_, g| [g.dy() * g.x(0).apply(Sign {})];
-    Sqrt: |_, g| [g.dy() * 0.5 / g.y()];
+    Sqrt: |_, g| [if is_sum_of_squares(g.x(0)) {
+        // A norm has a kink at zero, and not the infinite slope of a root.
+        let is_zero = g.y().equal(g.y().like(0.0));
+        is_zero.select(g.y().like(0.0), g.dy() * 0.5) / is_zero.select(g.y().like(1.0), g.y())
+    } else {
+        g.dy() * 0.5 / g.y()
+    }];
     Exp: |_, g| [g.dy() * g.y()];
     Expm1: |_, g| [g.dy() * g.x(0).exp()];
     Log: |_, g| [g.dy() / g.x(0)];

@@ -85,17 +85,57 @@ impl Window<'_> {
 
     /// How much of the padded input the windows cover, and how much padding comes first.
     fn reach<'b>(&self, kernel: &[usize], input: Expr<'b>, output: Expr<'b>) -> Result<[Expr<'b>; 2]> {
-        let list = |sizes: &[usize]| input.builder().ints(&Vec::from_iter(sizes.iter().map(|&size| size as i64)));
-        let [strides, dilations] = self.steps(kernel)?;
-        let reach = (output - 1.0) * list(&strides) + (list(kernel) - 1.0) * list(&dilations) + 1.0;
+        self.reach_of(kernel.len(), list(input.builder(), kernel), input, output)
+    }
+
+    /// [`Window::reach`] for a kernel whose sizes only a run may know.
+    fn reach_of<'b>(&self, rank: usize, kernel: Expr<'b>, input: Expr<'b>, output: Expr<'b>) -> Result<[Expr<'b>; 2]> {
+        let ([strides, dilations], list) =
+            (self.steps(&vec![1; rank])?, |sizes: &[usize]| list(input.builder(), sizes));
+        let reach = (output - 1.0) * list(&strides) + (kernel - 1.0) * list(&dilations) + 1.0;
         let total = (reach - input).max(input.like(0.0));
         let before = match self.auto_pad {
-            AutoPad::Explicit => list(self.pads.get(..kernel.len()).unwrap_or(&vec![0; kernel.len()])),
+            AutoPad::Explicit => list(self.pads.get(..rank).unwrap_or(&vec![0; rank])),
             AutoPad::SameUpper => total / 2.0,
             AutoPad::SameLower => (total + 1.0) / 2.0,
         };
         Ok([reach, before])
     }
+
+    /// The convolution that takes as many steps as `like` has, in any sizes. It is a matrix product of the patches
+    /// unless the weight's shape is fixed.
+    fn convolve<'b>(&self, x: Expr<'b>, weight: Expr<'b>, groups: usize, like: Expr<'b>) -> Result<Expr<'b>> {
+        let (b, rank, steps) = (x.builder(), weight.rank()? - 2, self.spatial_sizes(like));
+        let (x, kernel, [strides, dilations]) =
+            (self.enter(x, rank), weight.sizes(2, i64::MAX), self.steps(&vec![1; rank])?);
+        let [reach, before] = self.reach_of(rank, kernel, x.sizes(2, i64::MAX), steps)?;
+        let padded = pad_image(x, before, reach - x.sizes(2, i64::MAX) - before);
+        if weight.ty().shape().is_some() {
+            let conv = Conv {
+                strides,
+                dilations,
+                pads: Vec::new(),
+                auto_pad: AutoPad::Explicit,
+                groups,
+                channels_last: false,
+            };
+            return Ok(self.leave(padded.apply_with(conv, &[weight]), rank));
+        }
+        let patches = (0..rank).rev().fold(padded, |patches, axis| {
+            let places = |sizes: Expr<'b>, step: usize| sizes.at(0, axis as i64).count_up() * step as f64;
+            patches
+                .gather(axis as i64 + 2, places(kernel, dilations[axis]).unsqueeze(&[1]) + places(steps, strides[axis]))
+        });
+        let (groups, depth) = (list(b, &[groups]), weight.sizes(1, i64::MAX).product());
+        let order = [0, 1].into_iter().chain((2..2 * rank + 2).step_by(2)).chain((3..2 * rank + 2).step_by(2));
+        let columns = patches.transpose(order).reshape(&[x.size(0), groups, depth, steps.product()]);
+        let sums = weight.reshape(&[groups, weight.size(0) / groups, depth]).matmul(columns);
+        Ok(self.leave(sums.reshape(&[x.size(0), weight.size(0), steps]), rank))
+    }
+}
+
+fn list<'b>(b: &'b Builder<'b>, sizes: &[usize]) -> Expr<'b> {
+    b.ints(&Vec::from_iter(sizes.iter().map(|&size| size as i64)))
 }
 
 /// An image with its channels first, padded with zeros along its spatial axes. A negative count crops.
@@ -104,7 +144,7 @@ fn pad_image<'b>(x: Expr<'b>, before: Expr<'b>, after: Expr<'b>) -> Expr<'b> {
     x.apply_with(Pad { mode: PadMode::Constant }, &[Expr::concat(b, 0, &[none, before, none, after])])
 }
 
-fn kernel_of(weight: Expr) -> Result<Vec<usize>> {
+pub(super) fn kernel_of(weight: Expr) -> Result<Vec<usize>> {
     let kernel = weight.dims()?.iter().skip(2).map(Dim::size).collect::<Option<_>>();
     kernel.ok_or_else(|| error!(Unsupported: "the kernel's size must be known, but the weight is {}", weight.ty()))
 }
@@ -142,13 +182,19 @@ impl Composite for ConvWeightGradient {
     }
 }
 
+impl MaxPoolGradient {
+    /// The offset of each window's first largest element, in an image with its channels first.
+    fn winners<'b>(&self, x: Expr<'b>) -> Expr<'b> {
+        let Self { strides, dilations, pads, auto_pad, kernel, ceil_mode, .. } = self.clone();
+        x.apply(ArgMaxPool { kernel, strides, dilations, pads, auto_pad, ceil_mode, channels_last: false })
+    }
+}
+
 impl Composite for MaxPoolGradient {
     fn expand<'b>(&self, b: &'b Builder, args: &[Expr<'b>]) -> Result<Exprs<'b>> {
-        let (Self { strides, dilations, pads, auto_pad, kernel, ceil_mode, .. }, rank) =
-            (self.clone(), self.kernel.len());
+        let rank = self.kernel.len();
         let [x, dy] = [0, 1].map(|i| self.window().enter(args[i], rank));
-        let winners =
-            x.apply(ArgMaxPool { kernel, strides, dilations, pads, auto_pad, ceil_mode, channels_last: false });
+        let winners = self.winners(x);
         // A window that lies wholly in the padding gives -1, which is a place that is then cut off.
         let places = x.like(0.0).expand(x.shape().product() + 1.0);
         let sums = places.apply_with(ScatterElements { axis: 0, merge: Merge::Add }, &[winners.flat(), dy.flat()]);
@@ -179,6 +225,13 @@ fn spread_evenly<'b>(g: &Backward<'b>, window: Window, kernel: &[usize], share: 
 gradients! {
     Conv: |op, g| {
         let (window, Conv { strides, dilations, pads, auto_pad, groups, channels_last }) = (op.window(), op.clone());
+        if g.x(1).ty().shape().is_none() {
+            let spatial = Vec::from_iter(1..g.x(1).rank()? as i64 - 1);
+            return g.through(|args| {
+                let y = window.convolve(args[0], args[1], groups, args[3])?;
+                Ok(args[2].given().map_or(y, |bias| y + bias.unsqueeze(if channels_last { &[] } else { &spatial })))
+            });
+        }
         let (kernel, dy) = (kernel_of(g.x(1))?, g.dy());
         let rank = kernel.len();
         let by_input = ConvInputGradient { strides, dilations, pads, auto_pad, channels_last, groups };
@@ -203,5 +256,26 @@ gradients! {
         let ones = window.leave(ones, kernel.len());
         let inside = ones.apply(SumPool { kernel, strides, dilations, pads, auto_pad, ceil_mode, channels_last });
         [spread_evenly(g, window, &op.kernel, ones.apply(op.clone()) / inside.max(inside.like(1.0)))?]
+    };
+    ConvInputGradient: |op, g| {
+        let (ConvInputGradient { strides, dilations, pads, auto_pad, channels_last, groups }, kernel) = (op.clone(), kernel_of(g.x(1))?);
+        let (rank, by_weight) = (kernel.len(), ConvWeightGradient { strides, dilations, pads, auto_pad, channels_last, kernel, groups });
+        let dw = g.if_needed(1, || g.dy().apply_with(by_weight, &[g.x(0)]).transpose([rank + 1, rank].into_iter().chain(0..rank)));
+        [op.window().convolve(g.dy(), g.x(1), groups, g.x(0))?, dw]
+    };
+    ConvWeightGradient: |op, g| {
+        let ConvWeightGradient { strides, dilations, pads, auto_pad, channels_last, ref kernel, groups } = op.clone();
+        let (window, weight) = (op.window(), g.dy().transpose([kernel.len() + 1, kernel.len()].into_iter().chain(0..kernel.len())));
+        if weight.ty().shape().is_none() {
+            return g.through(|args| Ok(op.expand(args[0].builder(), args)?[0]));
+        }
+        let by_input = ConvInputGradient { strides, dilations, pads, auto_pad, channels_last, groups };
+        let dx = g.if_needed(0, || g.x(1).apply_with(by_input, &[weight, window.spatial_sizes(g.x(0))]));
+        [dx, window.convolve(g.x(0), weight, groups, g.x(1))?]
+    };
+    MaxPoolGradient: |op, g| {
+        let [x, cotangent] = [g.x(0), g.dy()].map(|image| op.window().enter(image, op.kernel.len()));
+        let places = Expr::concat(g.b, 0, &[cotangent.flat(), x.like(0.0).unsqueeze(&[0])]);
+        [g.none(), op.window().leave(places.gather(0, op.winners(x)), op.kernel.len())]
     };
 }

@@ -1,12 +1,13 @@
 //! Gradient rules, and what they are given.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
-use porcini_ir::{Dim, Node};
+use porcini_ir::{Dim, Node, Provenance, ValueId};
 use porcini_tensor::Result;
 
 use crate::builtin::NonZero;
-use crate::{Builder, Expr, Exprs};
+use crate::{Builder, Expr, Exprs, differentiate};
 
 type Rule = dyn for<'b> Fn(&Backward<'b>) -> Result<Exprs<'b>> + Send + Sync;
 
@@ -37,6 +38,8 @@ pub struct Backward<'b> {
     /// The cotangent of each result, which is absent if nothing depends on that result.
     pub cotangents: Exprs<'b>,
     pub(super) needed: Vec<bool>,
+    /// What the first operand's gradient has gathered from its later readers.
+    pub(super) earlier: Cell<Option<ValueId>>,
 }
 
 impl<'b> Backward<'b> {
@@ -74,17 +77,38 @@ impl<'b> Backward<'b> {
     pub fn none(&self) -> Expr<'b> {
         Expr::absent(self.b)
     }
+
+    /// The gradients of `formula`, which builds the first result from the operands out of other operators.
+    pub fn through(&self, formula: impl for<'r> FnOnce(&[Expr<'r>]) -> Result<Expr<'r>>) -> Result<Exprs<'b>> {
+        let mut operands: Exprs = self.inputs.iter().copied().chain([self.dy()]).collect();
+        let (b, types) = (self.b, operands.iter().map(|x| x.given().map(Expr::ty)));
+        let mut graph = b.stamping(Provenance::default(), || b.region(types, |args| crate::one(formula(args)?)))?;
+        let given = (0..operands.len()).filter(|&index| !operands[index].is_absent()).zip(graph.inputs().to_vec());
+        let (positions, wrt): (Vec<_>, Vec<_>) = given.filter(|(index, _)| self.needs(*index)).unzip();
+        let cotangent = graph.inputs().last().copied();
+        let gradients = differentiate(&mut graph, b.registry(), &wrt, &[cotangent])?;
+        graph.take_outputs();
+        gradients.iter().flatten().for_each(|&dx| graph.add_output("", dx));
+        let provenance = b.lend(|_, site| site.provenance.clone());
+        graph.node_ids().into_iter().for_each(|id| *graph.provenance_mut(id) = provenance.clone());
+        operands.retain(|x| !x.is_absent());
+        let (built, mut all) = (b.inline(&graph, &operands)?, Exprs::from_elem(self.none(), self.inputs.len()));
+        let reached = positions.into_iter().zip(gradients).filter(|(_, dx)| dx.is_some());
+        reached.zip(built).for_each(|((index, _), dx)| all[index] = dx);
+        Ok(all)
+    }
+
+    /// What the first operand's gradient has gathered so far, if anything. The rule must then add to that itself.
+    pub(crate) fn take_earlier(&self) -> Option<Expr<'b>> {
+        self.b.expr(self.earlier.take()).given()
+    }
 }
 
 impl<'b> Expr<'b> {
-    /// Zeros of the same type and shape.
-    pub fn zeros(self) -> Self {
-        self.like(0.0).expand(self.shape())
-    }
-
     /// These elements in the shape of `other`, with no node if they are known to have it.
     pub fn shaped_like(self, other: Self) -> Self {
-        if self.is_absent() || self.ty().same_shape(&other.ty()) { self } else { self.reshape(&[other.shape()]) }
+        let has_it = self.is_absent() || self.dtype().is_container() || self.ty().same_shape(&other.ty());
+        if has_it { self } else { self.reshape(&[other.shape()]) }
     }
 
     /// Undoes broadcasting: sums this over the axes along which `operand` was repeated to give its shape.

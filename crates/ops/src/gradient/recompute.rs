@@ -51,8 +51,8 @@ impl Recomputation {
     }
 
     fn copy(&mut self, graph: &mut Graph, id: NodeId) {
-        // A second run could give another answer.
-        if graph[id].stateful {
+        // A second run could give another answer. The nodes in a region inherit the mark instead.
+        if graph[id].stateful || !graph[id].regions.is_empty() {
             return;
         }
         let mut node = self.reading_copies(&graph[id]);

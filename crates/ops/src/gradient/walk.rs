@@ -1,12 +1,14 @@
 //! Applies the gradient rules to a graph, from its outputs back.
 
-use porcini_ir::{Attr, Graph, NodeId, Provenance, Type, ValueId};
+use porcini_ir::{Attr, Graph, Node, NodeId, Provenance, Type, ValueId};
 use porcini_tensor::{Context, Result, ensure, error};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Backward;
 use super::recompute::Recomputation;
-use crate::{Builder, Exprs, Kind, OpRegistry, Operation, Site, infer_graph, one};
+use super::region::Holder;
+use super::{Backward, branches, loops};
+use crate::builtin::{If, Loop};
+use crate::{Builder, Exprs, Kind, Op, OpDef, OpRegistry, Operation, Site, infer_graph, one};
 
 /// Appends the nodes that carry cotangents back to `wrt`, and gives the gradient of each, or `None` where it is zero.
 ///
@@ -17,10 +19,20 @@ pub fn differentiate(
     wrt: &[ValueId],
     cotangents: &[Option<ValueId>],
 ) -> Result<Vec<Option<ValueId>>> {
+    sweep(graph, ops, wrt, cotangents).map(|(gradients, _)| gradients)
+}
+
+/// [`differentiate`], which also gives the number of the first backward node.
+pub(super) fn sweep(
+    graph: &mut Graph,
+    ops: &OpRegistry,
+    wrt: &[ValueId],
+    cotangents: &[Option<ValueId>],
+) -> Result<(Vec<Option<ValueId>>, u32)> {
     let (path, varying) = find_path(graph, ops, wrt, cotangents)?;
     // A formula may know sizes by other symbols than its composite did.
     infer_graph(graph, ops)?;
-    let recomputation = Recomputation::plan(graph, &path);
+    let (recomputation, first_backward) = (Recomputation::plan(graph, &path), graph.next_node_number());
     let mut walk = Walk { graph, ops, varying, recomputation, sums: FxHashMap::default() };
     for (output, cotangent) in walk.graph.outputs().to_vec().into_iter().zip(cotangents) {
         if let Some(cotangent) = cotangent.filter(|_| walk.varying.contains(&output.value)) {
@@ -32,11 +44,23 @@ pub fn differentiate(
     for &id in path.iter().rev() {
         walk.visit(id).at(|| format!("the gradient of {}", walk.graph[id]))?;
     }
-    Ok(wrt.iter().map(|value| walk.sums.get(value).copied()).collect())
+    Ok((wrt.iter().map(|value| walk.sums.get(value).copied()).collect(), first_backward))
 }
 
-fn can_vary(ty: &Type) -> bool {
-    ty.dtype.is_float() || ty.item().is_some_and(can_vary)
+pub(super) fn can_vary(ty: &Type) -> bool {
+    ty.dtype.is_float() || ty.items.as_deref().is_some_and(|items| items.iter().any(can_vary))
+}
+
+/// The values that the cotangents of some may reach, and the nodes on the way, last first.
+pub(super) fn feeding(graph: &Graph, mut useful: FxHashSet<ValueId>) -> (FxHashSet<ValueId>, Vec<NodeId>) {
+    let mut nodes = Vec::new();
+    for id in graph.node_ids().into_iter().rev() {
+        if graph[id].outputs.iter().any(|&y| useful.contains(&y) && can_vary(graph.ty(y))) {
+            useful.extend(graph[id].operands());
+            nodes.push(id);
+        }
+    }
+    (useful, nodes)
 }
 
 /// The nodes that lie between `wrt` and the outputs that have cotangents, and the values that depend on `wrt`.
@@ -47,17 +71,12 @@ fn find_path(
     cotangents: &[Option<ValueId>],
 ) -> Result<(Vec<NodeId>, FxHashSet<ValueId>)> {
     let seeded = graph.outputs().iter().zip(cotangents).filter(|(_, cotangent)| cotangent.is_some());
-    let mut useful: FxHashSet<ValueId> = seeded.map(|(output, _)| output.value).collect();
-    let mut pending = Vec::new();
-    for id in graph.node_ids().into_iter().rev() {
-        if graph[id].outputs.iter().any(|&y| useful.contains(&y) && can_vary(graph.ty(y))) {
-            useful.extend(graph[id].operands());
-            pending.push(id);
-        }
-    }
+    let (_, mut pending) = feeding(graph, seeded.map(|(output, _)| output.value).collect());
     let (mut path, mut varying) = (Vec::new(), wrt.iter().copied().collect::<FxHashSet<_>>());
     while let Some(id) = pending.pop() {
-        if !graph[id].operands().any(|x| varying.contains(&x)) {
+        // A result that is itself among `wrt` is where a cotangent stops.
+        let is_leaf = graph[id].outputs.iter().any(|y| varying.contains(y));
+        if is_leaf || !graph[id].operands().any(|x| varying.contains(&x)) {
             continue;
         }
         let def = ops.get(&graph[id].op)?;
@@ -85,7 +104,7 @@ fn expand(graph: &mut Graph, ops: &OpRegistry, id: NodeId) -> Result<Vec<NodeId>
     Ok(built)
 }
 
-fn backward_site(forward: &Provenance) -> Site {
+pub(super) fn backward_site(forward: &Provenance) -> Site {
     let mut provenance = Provenance { name: format!("{}/grad", forward.name).into(), ..forward.clone() };
     provenance.merged.clear();
     provenance.primal_attrs.set(Provenance::FORWARD_NODE, Attr::Text(forward.name.to_string()));
@@ -109,14 +128,37 @@ impl Walk<'_> {
             return Ok(());
         }
         let def = self.ops.get(&original.op)?;
-        let rule = self.ops.gradient(def).ok_or_else(|| error!(Unsupported: "{} has no gradient rule", original.op))?;
         let needed: Vec<bool> = original.inputs.iter().map(|x| x.is_some_and(|x| self.varying.contains(&x))).collect();
         let (node, site) = (self.recomputation.node(self.graph, id), backward_site(&original.provenance));
+        let (operands, cotangents) = (&node.inputs, &cotangents);
+        let holder =
+            Holder { graph: self.graph, ops: self.ops, id, operands, needed: &needed, cotangents, site: site.clone() };
+        let gradients = match &*node.op {
+            If::NAME => branches::differentiate(holder)?,
+            Loop::NAME => loops::differentiate(holder)?,
+            _ => self.apply_rule(def, &original, node, needed, cotangents)?,
+        };
+        gradients.into_iter().try_for_each(|(index, dx)| {
+            let (x, ports) = (original.input(index).expect("only an operand is needed"), &def.signature.inputs);
+            self.add(x, dx, &site).at(|| format!("what its rule gave for `{}`", ports[index.min(ports.len() - 1)].name))
+        })
+    }
 
-        let mut gradients = Vec::new();
-        Builder::edit(self.graph, self.ops, site.clone(), |b| {
+    /// `node` is the `original` as its rule should see it. Each gradient comes with its operand's position.
+    fn apply_rule(
+        &mut self,
+        def: &OpDef,
+        original: &Node,
+        node: Node,
+        needed: Vec<bool>,
+        cotangents: &[Option<ValueId>],
+    ) -> Result<Vec<(usize, ValueId)>> {
+        let rule = self.ops.gradient(def).ok_or_else(|| error!(Unsupported: "{} has no gradient rule", original.op))?;
+        let (earlier, mut gradients) = (original.input(0).and_then(|x| self.sums.get(&x).copied()), Vec::new());
+        Builder::edit(self.graph, self.ops, backward_site(&original.provenance), |b| {
             let (inputs, outputs) = (b.operands(&node), node.outputs.iter().map(|&y| b.expr(y)).collect());
-            let g = Backward { b, node, inputs, outputs, cotangents: b.exprs(&cotangents), needed };
+            let g =
+                Backward { b, node, inputs, outputs, cotangents: b.exprs(cotangents), needed, earlier: earlier.into() };
             let built = (rule.0)(&g)?;
             ensure!(
                 built.len() <= g.inputs.len(),
@@ -124,16 +166,16 @@ impl Walk<'_> {
                 built.len(),
                 g.inputs.len()
             );
+            if g.earlier.get().is_none() {
+                original.input(0).map(|x| self.sums.remove(&x));
+            }
             for (index, dx) in built.into_iter().enumerate().filter(|(index, _)| g.needs(*index)) {
                 let dx = if def.signature.kind == Kind::Elementwise { dx.sum_to(g.x(index)) } else { dx };
                 gradients.extend(dx.value().map(|dx| (index, dx)));
             }
             Ok(Exprs::new())
         })?;
-        gradients.into_iter().try_for_each(|(index, dx)| {
-            let (x, ports) = (original.input(index).expect("only an operand is needed"), &def.signature.inputs);
-            self.add(x, dx, &site).at(|| format!("what its rule gave for `{}`", ports[index.min(ports.len() - 1)].name))
-        })
+        Ok(gradients)
     }
 
     fn add(&mut self, value: ValueId, gradient: ValueId, site: &Site) -> Result<()> {
@@ -141,8 +183,7 @@ impl Walk<'_> {
         ensure!(ty.may_equal(given), "expected {ty}, got {given}");
         let earlier = self.sums.get(&value).copied();
         let sum = Builder::edit(self.graph, self.ops, site.clone(), |b| {
-            let gradient = b.expr(gradient).shaped_like(b.expr(value));
-            one(earlier.map_or(gradient, |earlier| b.expr(earlier) + gradient))
+            one(b.expr(gradient).shaped_like(b.expr(value)).plus(b.expr(earlier)))
         })?;
         self.sums.insert(value, sum[0]);
         Ok(())

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use porcini_ir::{Attr, Graph, Name, Type};
 use porcini_ops::{Interpreter, OpRegistry, infer_graph};
-use porcini_tensor::{DType, Result, Tensor, error};
+use porcini_tensor::{DType, Result, Tensor, ensure, error};
 
 use super::Mismatch;
 use crate::Model;
@@ -13,7 +13,7 @@ impl Model {
     /// Compares [`Model::vjp`] with central differences of the reference, along a seeded direction for each float
     /// parameter and input, and gives the first that differs. Inputs should not lie on a kink, such as zero for `Relu`.
     ///
-    /// The differences are taken in `f64`, unless a user's operator cannot take it.
+    /// The differences are taken in `f64`, unless an operator cannot work in it.
     pub fn check_gradient(&self, inputs: &[(&str, &Tensor)], wrt: Option<Vec<Name>>) -> Result<Option<Mismatch>> {
         let (mut rng, ops) = (Rng::with_seed(0), self.compiler.ops());
         let outputs = self.run(inputs)?;
@@ -80,6 +80,8 @@ impl Function<'_> {
         let mut graph = self.graph.clone();
         widen(&mut graph)?;
         infer_graph(&mut graph, ops)?;
+        let mut dtypes = graph.values().map(|value| graph.ty(value).dtype);
+        ensure!(dtypes.all(|dtype| dtype == DType::F64 || !dtype.is_float()), "an operator gives only narrower floats");
         Ok(Self { graph, point: self.point.iter().map(wide).collect::<Result<_>>()?, cotangents: self.cotangents })
     }
 }

@@ -10,7 +10,7 @@ const SIZES: [[usize; 2]; 5] = [[2, 3], [1, 1], [0, 2], [3, 0], [5, 37]];
 pub struct Case {
     pub op: &'static str,
     pub text: String,
-    has_kernel: bool,
+    pub has_kernel: bool,
 }
 
 impl std::fmt::Display for Case {

@@ -47,10 +47,11 @@ pub(super) fn swish(x: Expr<'_>, alpha: f64) -> Expr<'_> {
     if alpha == 1.0 { x.apply(Silu {}) } else { x * (x * alpha).sigmoid() }
 }
 
-/// `e^x - 1` is `2t / (1 - t)` with `t = tanh(x / 2)`, which stays accurate near zero.
+/// Below zero, `e^x - 1` is `2t / (1 + |t|)` with `t = tanh(x / 2)`. That stays accurate near zero, and finite above
+/// it, where a gradient would otherwise be zero times infinity.
 pub(super) fn elu(x: Expr<'_>, alpha: f64) -> Expr<'_> {
     let t = (x * 0.5).tanh();
-    x.less(x.like(0.0)).select(t * (2.0 * alpha) / (1.0 - t), x)
+    x.less(x.like(0.0)).select(t * (2.0 * alpha) / (t.abs() + 1.0), x)
 }
 
 fn selu<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {

@@ -156,7 +156,12 @@ pub(super) fn lp_norm<'b>(n: &OnnxNode<'b>, x: Expr<'b>, sum: impl FnOnce(Expr<'
     Ok(match n.attr_or("p", 2i64)? {
         1 => sum(x.abs()),
         2 => sum(x * x).sqrt(),
-        p @ 3.. => sum(x.abs().pow(x.like(p as f64))).pow(x.like(1.0 / p as f64)),
+        p @ 3.. => {
+            // The root's slope is infinite at zero, where the norm's is not.
+            let total = sum(x.abs().pow(x.like(p as f64)));
+            let is_zero = total.equal(x.like(0.0));
+            is_zero.select(total, is_zero.select(x.like(1.0), total).pow(x.like(1.0 / p as f64)))
+        }
         p => bail!("`p` must be positive, not {p}"),
     })
 }

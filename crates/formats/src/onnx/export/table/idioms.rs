@@ -52,11 +52,12 @@ fn prelu<'b>(n: &OurNode<'b>) -> Option<Twin<'b>> {
     (is(own, x) && below.ty().same_shape(&x.ty())).then(|| Twin::new("PRelu", &[x, slope]))
 }
 
-/// The operand and `alpha`, from `2 * alpha * t / (1 - t)` with `t = tanh(x / 2)` below zero.
+/// The operand and `alpha`, from `2 * alpha * t / (|t| + 1)` with `t = tanh(x / 2)` below zero.
 fn elu(y: Expr<'_>) -> Option<(Expr<'_>, f64)> {
     let [x, below] = below_zero(y)?;
     let [top, bottom] = parts::<Div, 2>(below)?;
-    let ([t, gain], [one, own_t]) = (parts::<Mul, 2>(top)?, parts::<Sub, 2>(bottom)?);
+    let ([t, gain], [size, one]) = (parts::<Mul, 2>(top)?, parts::<Add, 2>(bottom)?);
+    let [own_t] = parts::<Abs, 1>(size)?;
     let [own, half] = parts::<Mul, 2>(parts::<Tanh, 1>(t)?[0])?;
     (is(own, x) && is(own_t, t) && scalar(one)? == 1.0 && scalar(half)? == 0.5).then_some((x, scalar(gain)? / 2.0))
 }

@@ -11,6 +11,7 @@ pub(super) const LINES: Lines = &[
         (twin.inputs[1], twin.inputs[2]) = (n.scalar(2).cast(DType::I64), n.scalar(1).cast(DType::I64));
         twin.done()
     }),
+    ("Cofactors", FLOATS, |n| formula(Cofactors::by_determinants(n.input(0)))),
     ("Det", FLOATS, same),
     ("LogCumSumExp", FLOATS, log_cum_sum_exp),
     ("ReduceMax ReduceMin", ORDERED, reduce),
