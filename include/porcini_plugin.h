@@ -75,7 +75,7 @@ typedef struct {
     size_t count;
 } PorciniIds;
 
-/* For attr: the node that is being inferred, prepared or computed. */
+/* For attr: the node that is being inferred, prepared, computed or differentiated. */
 enum { PORCINI_THIS_NODE = 0 };
 
 typedef struct PorciniApi PorciniApi;
@@ -119,6 +119,16 @@ typedef struct {
                  size_t output_count);
     PorciniKernel kernel;
 } PorciniOp;
+
+/* The values of a node that is being differentiated. Inputs that became attributes are among them, as constants. */
+typedef struct {
+    const PorciniId *inputs;
+    PorciniId *gradients; /* To be set, for each input that has one, to a value of that input's type and shape. */
+    size_t input_count;
+    const PorciniId *outputs;
+    const PorciniId *cotangents; /* For each output that holds floats. */
+    size_t output_count;
+} PorciniBackward;
 
 enum { PORCINI_BEGIN, PORCINI_END };
 
@@ -168,6 +178,10 @@ struct PorciniApi {
     void (*set_input)(PorciniContext *cx, PorciniId node, size_t index, PorciniId value);
     void (*set_attr)(PorciniContext *cx, PorciniId node, const PorciniAttr *attr);
     void (*remove)(PorciniContext *cx, PorciniId node);
+
+    /* While loading. The rule may call what a pass may, as far as add_constant: it only adds to the graph. */
+    void (*add_gradient)(PorciniContext *cx, const char *op, int (*rule)(PorciniContext *cx, const PorciniBackward *node),
+                         void *data, uint32_t flags);
 };
 
 /* What the entry point gives. Every version starts it with its number. */

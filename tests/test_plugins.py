@@ -219,3 +219,44 @@ def test_python_loads_a_library(example, tmp_path):
     assert_same(built.run({"x": X})["y"], X * 3)
     with pytest.raises(porcini.Error, match=r"absent\.so"):
         registry.load_plugin(tmp_path / "absent.so")
+
+
+def test_a_plugin_gives_a_gradient(example):
+    registry = porcini.Registry()
+    registry.load_plugin(example)
+    nodes = [node("Scale", ["x", "gain"], ["y"], "it", domain="lab")]
+    contents = build(nodes, [value("x", ["n", 3]), value("gain", [])], [value("y", None)], domains=["lab"])
+    loaded = porcini.load(contents, registry=registry)
+    loaded.check_gradient({"x": X, "gain": np.array(3, np.float32)})
+    assert {own.primal_attrs["forward_node"] for own in loaded.grad().graph.nodes} == {"it"}
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (
+            'node->gradients[0] = cx->api->attr(cx, 0, "alpha", PORCINI_FLOAT).number == 0.5 ? *node->cotangents : 0;',
+            "",
+        ),
+        ("node->gradients[0] = 9999;", "9999 is no value"),
+        ("cx->api->replace(cx, *node->outputs, *node->inputs);", "may only add to the graph"),
+        ('cx->api->fail(cx, "not today");', "not today"),
+    ],
+)
+def test_a_plugin_replaces_a_gradient(body, message, tmp_path):
+    source = f"""{HEADER}
+        static int rule(PorciniContext *cx, const PorciniBackward *node) {{ {body} return 0; }}
+        static int load(PorciniContext *cx) {{
+            cx->api->add_gradient(cx, "LeakyRelu", rule, NULL, PORCINI_REPLACE);
+            return 0;
+        }}
+        PORCINI_PLUGIN(load)"""
+    registry = porcini.Registry()
+    registry.load_plugin(library(tmp_path / "rule.so", source))
+    nodes = [node("LeakyRelu", ["x"], ["y"], "it", alpha=0.5)]
+    loaded = porcini.load(build(nodes, [value("x", ["n", 3])], [value("y", None)]), registry=registry)
+    if message:
+        with pytest.raises(porcini.Error, match=rf"the gradient of it.*rule\.so.*{message}"):
+            loaded.grad()
+    else:
+        assert_same(loaded.vjp({"x": X}, {"y": X})["x"], X)

@@ -19,7 +19,7 @@ from porcini._errors import (
 )
 from porcini._graph import Graph, Match, Node
 from porcini._load import load
-from porcini._porcini import Dim, Model, Operator, TensorInfo, Type, __version__
+from porcini._porcini import Dim, Model, NonFinite, Operator, Profile, StepProfile, TensorInfo, Type, __version__
 from porcini._registry import ForwardNode, Registry, SourceNode
 from porcini._session import InferenceSession, ModelMetadata, NodeArg
 from porcini._session_options import (
@@ -56,13 +56,16 @@ __all__ = [
     "ModelMetadata",
     "Node",
     "NodeArg",
+    "NonFinite",
     "NotFiniteError",
     "Operator",
+    "Profile",
     "Registry",
     "RunOptions",
     "Schedule",
     "SessionOptions",
     "SourceNode",
+    "StepProfile",
     "TensorInfo",
     "Trainer",
     "Type",

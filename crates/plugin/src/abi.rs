@@ -44,6 +44,7 @@ pub type Id = u32;
 
 pub type Callback = unsafe extern "C" fn(*mut Context) -> c_int;
 pub type Compute = unsafe extern "C" fn(*mut Context, *const Tensor, usize, *const Tensor, usize) -> c_int;
+pub type Rule = unsafe extern "C" fn(*mut Context, *const Backward) -> c_int;
 pub type Infer = unsafe extern "C" fn(*mut Context, *const Type, usize, *mut Type, usize) -> c_int;
 
 #[repr(C)]
@@ -104,6 +105,16 @@ pub struct Op {
     pub flags: u32,
     pub infer: Option<Infer>,
     pub kernel: Kernel,
+}
+
+#[repr(C)]
+pub struct Backward {
+    pub inputs: *const Id,
+    pub gradients: *mut Id,
+    pub input_count: usize,
+    pub outputs: *const Id,
+    pub cotangents: *const Id,
+    pub output_count: usize,
 }
 
 #[repr(C)]

@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int};
 
-use crate::abi::{Attr, Callback, Id, Ids, Kernel, Op, Opaque, Tensor, Text, Type};
+use crate::abi::{Attr, Callback, Id, Ids, Kernel, Op, Opaque, Rule, Tensor, Text, Type};
 use crate::context::{Context, Failed};
 
 macro_rules! table {
@@ -62,4 +62,6 @@ table! {
     fn set_input(node: Id, index: usize, value: Id);
     fn set_attr(node: Id, attr: Option<&Attr>);
     fn remove(node: Id);
+
+    fn add_gradient(op: Text, rule: Option<Rule>, data: Opaque, flags: u32);
 }

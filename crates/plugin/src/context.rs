@@ -30,6 +30,7 @@ pub enum Scope<'a> {
     Loading(&'a mut dyn Host),
     /// One node's attributes, and during inference its operands.
     Node(&'a Attrs, &'a [Option<&'a Type>]),
+    /// A pass, or a gradient rule.
     Pass(Editing<'a>),
 }
 
@@ -74,6 +75,7 @@ impl<'a> Context<'a> {
     pub fn attr(&mut self, node: Id, name: Text, kind: i32) -> Result<abi::Attr> {
         let attrs = match &self.scope {
             Scope::Node(attrs, _) if node == abi::THIS_NODE => attrs,
+            Scope::Pass(Editing { forward: Some(attrs), .. }) if node == abi::THIS_NODE => attrs,
             Scope::Pass(editing) => &editing.editor[editing.node(node)?].attrs,
             _ => bail!("there is no such node here"),
         };

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use porcini_ir::{Attrs, NodeId, ValueId};
 use porcini_ops::{one, operand_type};
-use porcini_tensor::{Result, Tensor, bail, error};
+use porcini_tensor::{Result, Tensor, bail, ensure, error};
 use porcini_transform::{Editor, Pass, Pattern, editing};
 
 use crate::abi::{self, Callback, Id, Ids, Opaque, Text, given, slice};
@@ -17,8 +17,7 @@ use crate::operator::named_count;
 
 pub fn pass(library: Arc<Library>, run: Callback, data: Opaque) -> impl Pass {
     editing(move |editor| {
-        let editing = Editing { editor, patterns: HashMap::new(), captures: Vec::new() };
-        let mut cx = Context::new(&library, data, Scope::Pass(editing));
+        let mut cx = Context::new(&library, data, Scope::Pass(Editing::new(editor, None)));
         // SAFETY: the library is open.
         let status = unsafe { run(&mut cx) };
         cx.outcome("run", status)
@@ -27,13 +26,19 @@ pub fn pass(library: Arc<Library>, run: Callback, data: Opaque) -> impl Pass {
 
 pub struct Editing<'a> {
     pub editor: &'a mut Editor,
+    /// In a gradient rule, the attributes of the node that it is for.
+    pub forward: Option<&'a Attrs>,
     /// A pass offers the same text at every node.
     patterns: HashMap<String, Pattern>,
     /// Those of the latest match.
     captures: Vec<(String, ValueId)>,
 }
 
-impl Editing<'_> {
+impl<'a> Editing<'a> {
+    pub fn new(editor: &'a mut Editor, forward: Option<&'a Attrs>) -> Self {
+        Self { editor, forward, patterns: HashMap::new(), captures: Vec::new() }
+    }
+
     pub fn node(&self, id: Id) -> Result<NodeId> {
         id.checked_sub(1).and_then(|number| self.editor.node_numbered(number)).ok_or_else(|| error!("{id} is no node"))
     }
@@ -56,7 +61,7 @@ fn node_id(node: NodeId) -> Id {
     node.number() + 1
 }
 
-fn value_id(value: ValueId) -> Id {
+pub fn value_id(value: ValueId) -> Id {
     value.number() + 1
 }
 
@@ -64,6 +69,12 @@ impl<'a> Context<'a> {
     fn pass(&mut self) -> Result<&mut Editing<'a>> {
         let Scope::Pass(editing) = &mut self.scope else { bail!("this can be called only in a pass") };
         Ok(editing)
+    }
+
+    fn changing(&mut self) -> Result<&mut Editing<'a>> {
+        let pass = self.pass()?;
+        ensure!(pass.forward.is_none(), "a gradient rule may only add to the graph");
+        Ok(pass)
     }
 
     fn lend_ids(&mut self, list: impl FnOnce(&Editing) -> Result<Vec<Id>>) -> Result<Ids> {
@@ -177,27 +188,27 @@ impl<'a> Context<'a> {
     }
 
     pub fn set_constant(&mut self, value: Id, tensor: Option<&abi::Tensor>) -> Result<()> {
-        let pass = self.pass()?;
+        let pass = self.changing()?;
         pass.editor.set_constant(pass.value(value)?, read_tensor(given(tensor)?)?)
     }
 
     pub fn replace(&mut self, old: Id, new: Id) -> Result<()> {
-        let pass = self.pass()?;
+        let pass = self.changing()?;
         pass.editor.replace(pass.value(old)?, pass.value(new)?)
     }
 
     pub fn set_input(&mut self, node: Id, index: usize, value: Id) -> Result<()> {
-        let pass = self.pass()?;
+        let pass = self.changing()?;
         pass.editor.set_input(pass.node(node)?, index, pass.optional_value(value)?)
     }
 
     pub fn set_attr(&mut self, node: Id, attr: Option<&abi::Attr>) -> Result<()> {
-        let (pass, attr) = (self.pass()?, given(attr)?);
+        let (pass, attr) = (self.changing()?, given(attr)?);
         pass.editor.set_attr(pass.node(node)?, attr.name.get()?, read_attr(attr)?)
     }
 
     pub fn remove(&mut self, node: Id) -> Result<()> {
-        let pass = self.pass()?;
+        let pass = self.changing()?;
         pass.editor.remove(pass.node(node)?);
         Ok(())
     }

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use porcini_tensor::{DType, MAX_RANK};
 
-use crate::abi::{self, Attr, Ids, Kernel, Op, Plugin, Tensor, Type};
+use crate::abi::{self, Attr, Backward, Ids, Kernel, Op, Plugin, Tensor, Type};
 use crate::api::{Api, OFFSETS};
 use crate::context::Context;
 use crate::convert::code;
@@ -43,6 +43,7 @@ fn the_header_agrees() {
         Ids: ids, count;
         Kernel: compute, prepare, release, dtype, data;
         Op: name, doc, inputs, outputs, const_inputs, attrs, attr_count, flags, infer, kernel;
+        Backward: inputs, gradients, input_count, outputs, cotangents, output_count;
         Plugin: version, api_size, load;
         Api: size;
     }

@@ -7,6 +7,7 @@ mod abi;
 mod api;
 mod context;
 mod convert;
+mod gradient;
 mod graph;
 #[cfg(all(test, unix))]
 mod layout;

@@ -7,7 +7,7 @@ use porcini_transform::{PassDef, Position};
 use crate::abi::{self, Callback, Opaque, Text, given, slice};
 use crate::context::{Context, Scope};
 use crate::convert::read_attr;
-use crate::{graph, operator};
+use crate::{gradient, graph, operator};
 
 /// The registry that a plug-in is loaded into.
 #[allow(missing_docs, reason = "each method does what its name says")]
@@ -33,6 +33,11 @@ impl Context<'_> {
 
     pub fn add_reference(&mut self, op: Text, kernel: Option<&abi::Kernel>, flags: u32) -> Result<()> {
         self.add_rule(op.get()?, Rule::Reference, given(kernel)?, flags)
+    }
+
+    pub fn add_gradient(&mut self, op: Text, rule: Option<abi::Rule>, data: Opaque, flags: u32) -> Result<()> {
+        let rule = Rule::Gradient(gradient::rule(self.library.clone(), given(rule)?, data));
+        self.host()?.set_rule(op.get()?, rule, if_taken(flags)?)
     }
 
     pub fn add_pass(&mut self, name: Text, doc: Text, run: Option<Callback>, data: Opaque) -> Result<()> {

@@ -25,6 +25,7 @@ mod registry;
 mod roles;
 mod save;
 mod shapes;
+mod trace;
 pub mod train;
 mod variants;
 
@@ -36,7 +37,8 @@ pub use porcini_formats::onnx::operators as onnx_operators;
 pub use porcini_formats::{Metadata, npy, safetensors, write_file};
 pub use porcini_ir::{self as ir, Dim, Name};
 pub use porcini_ops as ops;
-pub use porcini_runtime::{Isa, Profile, StepProfile};
+pub use porcini_runtime::{Isa, LayerProfile, Profile, StepProfile};
 pub use porcini_tensor::{DType, Element, Error, ErrorKind, Number, Result, Tensor, TensorRef, bf16, f16};
 pub use porcini_transform as transform;
 pub use registry::Registry;
+pub use trace::NonFinite;

@@ -4,8 +4,9 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use porcini_formats::{Imported, Metadata, ModelFile, Variant, native};
-use porcini_ir::{Graph, Name, Source, ValueId};
-use porcini_ops::infer_graph;
+use porcini_ir::{Graph, Name, Source, Use, ValueId};
+use porcini_ops::builtin::Loop;
+use porcini_ops::{Op, infer_graph};
 use porcini_runtime::{Cache, Isa, Profile};
 use porcini_tensor::{Context, Error, ErrorKind, FileBytes, PackedWeights, Result, Tensor};
 
@@ -118,8 +119,20 @@ impl Model {
     pub fn parameters(&self) -> impl Iterator<Item = (&Name, &Tensor)> {
         let graph = &self.compiled.source;
         let is_setting = |at| crate::roles::is_setting(graph, self.compiler.ops(), at);
+        // Folding leaves a region with a copy of its own, so in a saved model the capture no longer has any effect.
+        let is_copied = |at: Use| {
+            let node = &graph[at.node];
+            let is_carried = Loop::of(node).is_some_and(|op| at.index < 2 + op.carried);
+            let ignores = |region: &Graph| {
+                let input = (at.index + region.inputs().len()).checked_sub(node.inputs.len());
+                input.is_some_and(|input| !region.is_used(region.inputs()[input]))
+            };
+            !node.regions.is_empty() && !is_carried && node.regions.iter().all(ignores)
+        };
         let is_weight = move |&value: &ValueId| {
-            graph.is_output(value) || !graph.is_used(value) || !graph.uses(value).all(is_setting)
+            graph.is_output(value)
+                || !graph.is_used(value)
+                || !graph.uses(value).all(|at| is_setting(at) || is_copied(at))
         };
         let parameters = graph.values().filter(|&value| graph.source(value) == Source::Parameter).filter(is_weight);
         parameters.filter_map(|value| graph.name(value).zip(graph.constant(value)))
@@ -143,7 +156,11 @@ impl Model {
 
     /// Runs it once to warm up, and then `runs` times with each step timed.
     pub fn profile(&self, inputs: &[(&str, &Tensor)], runs: usize) -> Result<Profile> {
-        self.with_variant(inputs, |compiled, inputs| compiled.executable.profile(inputs, runs))
+        let mut profile = self.with_variant(inputs, |compiled, inputs| compiled.executable.profile(inputs, runs))?;
+        let provenances = self.graph().nodes().map(|(_, node)| &node.provenance);
+        let links: HashMap<_, _> = provenances.filter_map(|own| Some((&own.name, own.forward_node()?))).collect();
+        profile.steps.iter_mut().for_each(|step| step.forward_node = links.get(&step.name).map(|&name| name.into()));
+        Ok(profile)
     }
 
     /// Calls `run` on the compilation that suits these inputs, and adds what the model takes to any complaint about them.

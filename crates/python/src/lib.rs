@@ -5,6 +5,7 @@
 mod array;
 mod attr;
 mod callback;
+mod diagnosis;
 mod dtype;
 mod editor;
 mod error;
@@ -22,6 +23,8 @@ mod _porcini {
 
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::diagnosis::{NonFinite, Profile, StepProfile};
     #[pymodule_export]
     use crate::editor::Editor;
     #[pymodule_export]

@@ -11,6 +11,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyDict, PyString};
 
 use crate::array;
+use crate::diagnosis::{NonFinite, Profile};
 use crate::editor::Editor;
 use crate::error::{GradientError, InvalidError, MissingFileError, exception, guarded, wrong_type};
 use crate::inputs::{listed, with_tensors};
@@ -76,6 +77,23 @@ impl Model {
         let mismatch = self
             .with_tensors(inputs, |inputs| py.detach(|| self.model.check_gradient(inputs, wrt)).map_err(exception))?;
         mismatch.map_or(Ok(()), |mismatch| Err(GradientError::new_err(mismatch.to_string())))
+    }
+
+    /// Runs it once to warm up, and then `runs` times with each step timed.
+    #[pyo3(signature = (inputs, runs=10))]
+    fn profile(&self, inputs: &Bound<'_, PyAny>, runs: usize) -> PyResult<Profile> {
+        let py = inputs.py();
+        self.with_tensors(inputs, |inputs| {
+            py.detach(|| self.model.profile(inputs, runs)).map(Profile).map_err(exception)
+        })
+    }
+
+    /// Runs it, and says where a NaN or an infinity among its outputs first arose. A mask's `-inf` is no fault.
+    fn trace_non_finite(&self, inputs: &Bound<'_, PyAny>) -> PyResult<Option<NonFinite>> {
+        let py = inputs.py();
+        let found =
+            self.with_tensors(inputs, |inputs| py.detach(|| self.model.trace_non_finite(inputs)).map_err(exception));
+        Ok(found?.map(NonFinite))
     }
 
     /// Writes a `.porcini` file, whole or not at all. It runs on any CPU at either precision, and loads fastest with

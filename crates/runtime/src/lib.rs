@@ -38,5 +38,5 @@ pub use cache::Cache;
 pub use cpu::Cpu;
 pub use executable::Executable;
 pub use porcini_kernels::{Exactness, Isa};
-pub use profile::{Profile, StepProfile};
+pub use profile::{LayerProfile, Profile, StepProfile};
 pub use store::Store;

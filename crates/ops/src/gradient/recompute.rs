@@ -57,6 +57,7 @@ impl Recomputation {
         }
         let mut node = self.reading_copies(&graph[id]);
         let name = Attr::Text(node.provenance.name.to_string());
+        node.provenance.name = format!("{}/recomputed", node.provenance.name).into();
         node.provenance.primal_attrs.set(Provenance::FORWARD_NODE, name);
         node.provenance.primal_attrs.set(Provenance::RECOMPUTED, Attr::Bool(true));
         let types: Vec<_> = node.outputs.iter().map(|&y| graph.ty(y).clone()).collect();

@@ -80,8 +80,11 @@ impl Function<'_> {
         let mut graph = self.graph.clone();
         widen(&mut graph)?;
         infer_graph(&mut graph, ops)?;
-        let mut dtypes = graph.values().map(|value| graph.ty(value).dtype);
-        ensure!(dtypes.all(|dtype| dtype == DType::F64 || !dtype.is_float()), "an operator gives only narrower floats");
+        let is_narrow = |dtype: DType| dtype.is_float() && dtype != DType::F64;
+        ensure!(
+            !graph.values().any(|value| is_narrow(graph.ty(value).dtype)),
+            "an operator gives only narrower floats"
+        );
         Ok(Self { graph, point: self.point.iter().map(wide).collect::<Result<_>>()?, cotangents: self.cotangents })
     }
 }

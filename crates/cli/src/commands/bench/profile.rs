@@ -1,9 +1,9 @@
-//! Where the time of a run goes, node by node and then kernel by kernel.
+//! Where the time of a run goes, node by node and then kernel by kernel, and for a gradient layer by layer.
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use porcini::{Profile, StepProfile};
+use porcini::{LayerProfile, Profile, StepProfile};
 
 use crate::text::{Table, duration};
 
@@ -64,9 +64,22 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
         kernels.row([kernel.to_owned(), work.steps.to_string()].into_iter().chain(figures(work)));
     }
 
-    for table in [nodes, kernels] {
+    let has_gradient = profile.steps.iter().any(|step| step.forward_node.is_some());
+    for table in [nodes, kernels].into_iter().chain(has_gradient.then(|| layers(profile))) {
         writeln!(out)?;
         table.write(out)?;
     }
     writeln!(out, "\nPeak: {:.0} Gflop/s, on all the threads together", profile.peak_flops / 1e9)
+}
+
+/// Each forward node's own time, and its gradient's.
+fn layers(profile: &Profile) -> Table {
+    let (mut table, layers) = (Table::new(1), profile.layers());
+    let (forward, backward) = layers.iter().fold((0.0, 0.0), |(f, b), layer| (f + layer.forward, b + layer.backward));
+    table.row(["Layer", "Forward", "Backward"]);
+    for layer in layers.into_iter().chain([LayerProfile { name: "Total".into(), forward, backward }]) {
+        let time = |seconds: f64| if seconds > 0.0 { duration(seconds) } else { String::new() };
+        table.row([layer.name.to_string(), time(layer.forward), time(layer.backward)]);
+    }
+    table
 }
