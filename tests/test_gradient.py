@@ -178,8 +178,27 @@ def test_the_checker_catches_a_wrong_rule():
 
 
 FORMULAS = [
-    *(f"{op}(x)" for op in "Elu Selu Celu Mish Softsign Softplus Sigmoid Tanh Erf HardSwish Gelu Shrink".split()),
-    *(f"{op}(x)" for op in "Softmax LogSoftmax ReduceL1 ReduceL2 ReduceLogSumExp GlobalLpPool Asinh Atan".split()),
+    *(
+        f"{op}(x)"
+        for op in [
+            "Elu",
+            "Selu",
+            "Celu",
+            "Mish",
+            "Softsign",
+            "Softplus",
+            "Sigmoid",
+            "Tanh",
+            "Erf",
+            "HardSwish",
+            "Gelu",
+            "Shrink",
+        ]
+    ),
+    *(
+        f"{op}(x)"
+        for op in ["Softmax", "LogSoftmax", "ReduceL1", "ReduceL2", "ReduceLogSumExp", "GlobalLpPool", "Asinh", "Atan"]
+    ),
     'Gelu <approximate = "tanh"> (x)',
     "GlobalLpPool <p = 3> (x)",
     "LpNormalization <p = 1> (x)",
@@ -223,3 +242,13 @@ def test_a_weight_that_was_folded_into_a_region_gets_no_false_zero(tmp_path):
     porcini.load(parse(LOOP)).save(tmp_path / "loop.porcini")
     porcini.load(tmp_path / "loop.porcini").check_gradient({"x": X, "trips": np.array(2)})
     assert porcini.load(tmp_path / "loop.porcini").parameters == {}
+
+
+def test_a_row_that_is_masked_whole_and_then_zeroed_has_no_gradient():
+    text = """(float[2, 3] x) => (y) <float[2, 1] open = {1, 0}, float zero = {0}> {
+        mask = Log(open)  scores = Add(x, mask)  weights = Softmax(scores)  bad = IsNaN(weights)
+        y = Where(bad, zero, weights)
+    }"""
+    model = porcini.load(parse(text))
+    model.check_gradient({"x": X}, "x")
+    assert not dx(model)[1].any()

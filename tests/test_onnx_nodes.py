@@ -1,5 +1,6 @@
 """The ONNX standard's own node tests. A case passes, unless it is among the clear refusals or the near misses."""
 
+import os
 import re
 import warnings
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from onnx.backend.test.case.node import collect_testcases
 
 import porcini
+from models import random, reference
 
 REFUSALS = (Path(__file__).parent / "onnx_refusals.txt").read_text().split()
 MOST_REFUSALS = 17
@@ -79,3 +81,47 @@ def test_is_refused(name):
 
 def test_the_refusals_only_shrink():
     assert len(REFUSALS) <= MOST_REFUSALS
+
+
+# An infinite slope, a place that only NaNs surround, chance, or an operand that is a count.
+NO_SLOPE = re.compile(
+    r"test_.*(special_values|edge_cases|near_negative_one|zero_variance|onehot|unique|range_|training_dropout).*"
+)
+SETTINGS = {"scales", "roi"}
+
+
+def is_float(x):
+    return isinstance(x, np.ndarray) and x.dtype in (np.float32, np.float64)
+
+
+def gradient_cases():
+    """The first and the last case of each operator that takes and gives floats, or with `ALL_GRADIENTS` set, all."""
+    by_operator = {}
+    for name, case in CASES.items():
+        has_floats = all(any(is_float(value(x)) for x in side) for side in case.data_sets[0])
+        if has_floats and name not in REFUSALS and "_expanded" not in name and not NO_SLOPE.fullmatch(name):
+            by_operator.setdefault(case.model.graph.node[-1].op_type, []).append(name)
+    chosen = (names if "ALL_GRADIENTS" in os.environ else {names[0], names[-1]} for names in by_operator.values())
+    return sorted(name for names in chosen for name in names)
+
+
+@pytest.mark.parametrize("name", gradient_cases())
+def test_gradients_agree_with_differences_and_export(name, tmp_path):
+    case, rng = CASES[name], np.random.default_rng(0)
+    model = porcini.load(case.model.SerializeToString(), threads=1)
+    feed = {x.name: value(stored) for x, stored in zip(case.model.graph.input, case.data_sets[0][0], strict=False)}
+    wrt = [x.name for x in model.inputs if x.kind == "tensor" and is_float(feed[x.name]) and x.name not in SETTINGS]
+    # The suite's round numbers lie on kinks.
+    feed |= {key: np.array(feed[key] + rng.uniform(0.01, 0.02, feed[key].shape), feed[key].dtype) for key in wrt}
+    model.check_gradient(feed, wrt)
+
+    cotangents = {key: y for key, y in model.run(feed).items() if is_float(y)}
+    gradient = model.grad(wrt, list(cotangents))
+    feed |= {f"d_{key}": random(*y.shape, dtype=y.dtype) for key, y in cotangents.items()}
+    gradient.save(tmp_path / "gradient.onnx")
+    # ONNX Runtime lacks many operators in other types.
+    if wrt and all(getattr(x, "dtype", None) in (np.float32, np.int64, np.int32, bool) for x in feed.values()):
+        for actual, expected in zip(
+            reference(tmp_path / "gradient.onnx", feed).values(), gradient.run(feed).values(), strict=True
+        ):
+            np.testing.assert_allclose(actual, expected, atol=1e-3 * np.abs(expected).max(initial=1), strict=True)

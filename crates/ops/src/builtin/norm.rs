@@ -143,8 +143,20 @@ fn norm_gradients<'b>(g: &Backward<'b>, axis: i64, epsilon: f64, centres: bool) 
     Ok([to(dx * gain, 0)].into_iter().chain(by_weights).take(g.inputs.len()).collect())
 }
 
+/// A softmax is NaN in a row that is masked whole. Where a model replaces those, they must not reach the gradient.
+fn without_discarded_nans<'b>(y: Expr<'b>, dy: Expr<'b>) -> Expr<'b> {
+    let is_guarded = y.value().is_some_and(|value| {
+        y.builder()
+            .lend(|graph, _| graph.uses(value).any(|at| *graph[at.node].op == *<super::Where as crate::Op>::NAME))
+    });
+    if is_guarded { y.is_nan().and(dy.equal(y.like(0.0))).select(y.like(0.0), y) } else { y }
+}
+
 gradients! {
-    Softmax: |op, g| [g.y() * (g.dy() - (g.dy() * g.y()).sum(&[op.axis]))];
+    Softmax: |op, g| {
+        let y = without_discarded_nans(g.y(), g.dy());
+        [y * (g.dy() - (g.dy() * y).sum(&[op.axis]))]
+    };
     LogSoftmax: |op, g| [g.dy() - g.y().exp() * g.dy().sum(&[op.axis])];
     LayerNormalization: |op, g| norm_gradients(g, op.axis, op.epsilon, true)?;
     RMSNormalization: |op, g| norm_gradients(g, op.axis, op.epsilon, false)?;

@@ -193,15 +193,22 @@ impl Primitive for ResizeAxis {
     }
 }
 
+/// Along an axis up to this long, a product with the whole matrix of weights is faster than scattering each tap.
+const MAX_DENSE_AXIS: i64 = 256;
+
 impl ResizeAxis {
+    /// The columns of a matrix, each resized as the axis is, with zeros where that extrapolates.
+    fn columns<'b>(&self, matrix: Expr<'b>, settings: &[Expr<'b>]) -> Expr<'b> {
+        matrix.apply_with(Self { axis: 0, extrapolation: 0.0, ..self.clone() }, settings)
+    }
+
     /// Each output's taps, as matrices of indices and weights, for sizes that only a run may know.
     ///
     /// Resizing the indices themselves says around where the taps lie. Resizing a comb, with its teeth further apart
     /// than any two of them, gives the weight of the one tap that meets a tooth.
     fn probe<'b>(&self, x: Expr<'b>, settings: &[Expr<'b>]) -> [Expr<'b>; 2] {
         let (b, dtype, from) = (x.builder(), x.dtype(), x.size(self.axis).only());
-        let op = Self { axis: 0, extrapolation: 0.0, ..self.clone() };
-        let resized = |columns: Expr<'b>| columns.cast(dtype).apply_with(op.clone(), settings);
+        let resized = |columns: Expr<'b>| self.columns(columns.cast(dtype), settings);
         let mut reach = from.like(match self.interpolation {
             Interpolation::Linear => 1.0,
             Interpolation::Cubic => 2.0,
@@ -223,6 +230,13 @@ gradients! {
     ResizeAxis: |op, g| {
         let (x, dy) = (g.x(0).widened(), g.dy().widened());
         let (rank, axis) = (x.rank()? as i64, axis_index(op.axis, x.rank()?)? as i64);
+        if let Some(from) = x.size(axis).known_int().filter(|&from| from <= MAX_DENSE_AXIS) {
+            let positions = g.b.ints(&[from]).only().count_up();
+            let matrix = op.columns(positions.unsqueeze(&[1]).equal(positions).cast(x.dtype()), &g.inputs[1..]);
+            let blocks = || dy.reshape(&[dy.sizes(0, axis + 1), dy.sizes(axis + 1, i64::MAX).product()]);
+            let dx = if axis == rank - 1 { dy.matmul(matrix) } else { matrix.transpose([1, 0]).matmul(blocks()) };
+            return one(dx.shaped_like(x).cast(g.y().dtype()));
+        }
         let [indices, weights] = op.probe(x, &g.inputs[1..]);
         let shares = dy.unsqueeze(&[axis + 1]) * weights.unsqueeze(&Vec::from_iter(2..rank - axis + 1));
         [super::indexing::scatter_back(x, axis, indices, shares)?.cast(g.y().dtype())]

@@ -109,13 +109,16 @@ impl Primitive for Slice {
 gradients! {
     // The same slice of the positions along each axis says where the elements came from.
     Slice: |_, g| {
-        let (x, rank) = (g.x(0), g.x(0).rank()?);
-        let count = g.x(1).ty().count().size().ok_or_else(|| error!(Unsupported: "the number of sliced axes must be known"))?;
         let entry = |index: usize, i: usize| g.x(index).given().map_or(g.none(), |list| list.flat().slice(0, i as i64, i as i64 + 1));
+        let axis = |i: usize| entry(3, i).given().map_or(Some(i as i64), Expr::known_int);
+        let (x, axes) = (g.x(0), g.x(1).ty().count().size().and_then(|count| (0..count).map(axis).collect::<Option<Vec<_>>>()));
+        let Some((rank, axes)) = x.ty().rank().zip(axes) else {
+            let positions = x.shape().product().only().count_up().reshape(&[x.shape()]).apply_with(Slice {}, &g.inputs[1..]);
+            return one(super::indexing::scatter_back(x.flat(), 0, positions, g.dy())?.reshape(&[x.shape()]));
+        };
         let mut dx = g.dy();
-        for i in 0..count {
-            let axis = entry(3, i).given().map_or(Some(i as i64), Expr::known_int);
-            let axis = axis_index(axis.ok_or_else(|| error!(Unsupported: "the sliced axes must be known"))?, rank)? as i64;
+        for (i, axis) in axes.into_iter().enumerate() {
+            let axis = axis_index(axis, rank)? as i64;
             let (size, zero) = (x.size(axis), g.b.ints(&[0]));
             let take = |starts, ends| size.only().count_up().apply_with(Slice {}, &[starts, ends, zero, entry(4, i)]);
             dx = if entry(4, i).given().is_none_or(|step| step.known_int() == Some(1)) {

@@ -113,11 +113,13 @@ fn widen(graph: &mut Graph) -> Result<()> {
     Ok(())
 }
 
+/// It is zero where `like` is not finite, as in masked scores, since no difference can be taken there.
 fn noise(rng: &mut Rng, like: &Tensor) -> Result<Tensor> {
-    let elements: Vec<f64> = (0..like.len()).map(|_| rng.f64() * 2.0 - 1.0).collect();
+    let draw = |x: f64| if x.is_finite() { rng.f64() * 2.0 - 1.0 } else { 0.0 };
+    let elements: Vec<f64> = like.numbers()?.into_iter().map(draw).collect();
     Tensor::from_numbers(like.dtype(), like.shape(), &elements)
 }
 
 fn dot(a: &Tensor, b: &Tensor) -> Result<f64> {
-    Ok(a.numbers::<f64>()?.iter().zip(b.numbers::<f64>()?).map(|(a, b)| a * b).sum())
+    Ok(a.numbers::<f64>()?.iter().zip(b.numbers::<f64>()?).filter(|(_, b)| *b != 0.0).map(|(a, b)| a * b).sum())
 }

@@ -74,7 +74,7 @@ fn adam<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     optimise(n, |Step { rate, count, weight, gradient, states: [mean, squares] }| {
         let mean = mean * alpha + gradient * (1.0 - alpha);
         let squares = squares * beta + square(gradient) * (1.0 - beta);
-        let [mean_bias, square_bias] = [alpha, beta].map(|keep| 1.0 - count.like(keep).pow(count));
+        let [mean_bias, square_bias] = [alpha, beta].map(|keep| 1.0 - count.like(keep).pow(count.max(count.like(1.0))));
         let rate = count.like(0.0).less(count).select(rate * square_bias.sqrt() / mean_bias, rate);
         ((weight - rate * mean / (squares.sqrt() + epsilon)) * (1.0 - shrinkage), [mean, squares])
     })
