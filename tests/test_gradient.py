@@ -252,3 +252,19 @@ def test_a_row_that_is_masked_whole_and_then_zeroed_has_no_gradient():
     model = porcini.load(parse(text))
     model.check_gradient({"x": X}, "x")
     assert not dx(model)[1].any()
+
+
+@pytest.mark.parametrize("trips", [0, 3])
+def test_a_ragged_tape_runs_in_onnx_runtime(trips, tmp_path):
+    text = """(float[n, 3] x, int64 trips) => (float[m, 3] y) <float[3] w = {0.5, -1, 2}, float zero = {0}> {
+        y = Loop(trips, "", x) <body = b (int64 i, bool c, float[k, 3] a) => (bool d, float[l, 3] next) {
+            d = Identity(c)  total = ReduceSum <keepdims = 0> (a)  low = Less(total, zero)
+            part = If(low) <then_branch = t () => (p) { p = Mul(a, w) }, else_branch = e () => (q) { q = Cos(a) }>
+            squashed = Tanh(part)  next = Concat <axis = 0> (squashed, a)
+        }>
+    }"""
+    model, inputs = porcini.load(parse(text)), {"x": X, "trips": np.array(trips)}
+    model.check_gradient(inputs)
+    model.grad().save(tmp_path / "gradient.onnx")
+    inputs["d_y"] = random(2 * 2**trips, 3)
+    assert_close(model.grad().run(inputs), reference(tmp_path / "gradient.onnx", inputs))
