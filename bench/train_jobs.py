@@ -58,8 +58,7 @@ def start_porcini(job: Job, threads: int, precision: str = "f32") -> Step:
     import porcini
 
     model = porcini.load(job.fetch(), threads=threads, precision=precision)
-    step: Step = porcini.Trainer(model, loss="cross_entropy", optimizer="sgd", lr=job.lr).step  # type: ignore[attr-defined, unused-ignore]
-    return step
+    return porcini.Trainer(model, loss="cross_entropy", optimizer="sgd", lr=job.lr).step
 
 
 def start_pytorch(job: Job, threads: int, fused: bool = False, channels_last: bool = False) -> Step:

@@ -147,6 +147,20 @@ class Trainer:
         """Saves `model`, as ONNX or as a `.porcini` file."""
         self.model.save(path)
 
+    def save_checkpoint(self, path: str | os.PathLike[str], extra: dict[str, str] | None = None) -> None:
+        """Writes all that training has changed as a safetensors file, whole or not at all.
+
+        `extra` is for anything of your own, such as a place in the data.
+        """
+        self._engine.save_checkpoint(path, {} if extra is None else extra)
+
+    def resume(self, path: str | os.PathLike[str]) -> dict[str, str]:
+        """Goes on exactly where the trainer that wrote a checkpoint stood, and returns its `extra`.
+
+        The model and the options must be the same, but the learning rate and the seed are taken from the file.
+        """
+        return self._engine.resume(path)
+
     @property
     def steps(self) -> int:
         """How many updates there have been."""

@@ -1,6 +1,8 @@
 //! The ways in which a command ends early, and their exit codes.
 
+use std::fmt::Display;
 use std::io;
+use std::path::Path;
 
 pub type Result<T> = std::result::Result<T, Failure>;
 
@@ -9,16 +11,24 @@ pub enum Failure {
     Refusal(String),
     /// The arguments make no sense.
     WrongCall(String),
+    /// The signal with this number asked the command to stop, and it has said how to go on.
+    Interrupted(u8),
     /// Standard output took no more.
     Output(io::Error),
 }
 
 impl Failure {
+    /// A refusal that names its file.
+    pub fn in_file(path: &Path, reason: impl Display) -> Self {
+        Self::Refusal(format!("{}: {reason}", path.display()))
+    }
+
     /// Explains the failure on standard error, and returns the exit code.
     pub fn report(self) -> u8 {
         let (code, message) = match self {
             // The reader has seen enough, as in `porcini ops | head`.
             Self::Output(error) if error.kind() == io::ErrorKind::BrokenPipe => return 0,
+            Self::Interrupted(signal) => return 128 + signal,
             Self::Output(error) => (1, format!("cannot write to standard output: {error}")),
             Self::Refusal(message) => (1, message),
             Self::WrongCall(message) => (2, message),

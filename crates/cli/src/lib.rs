@@ -4,8 +4,10 @@
 
 mod commands;
 mod config;
+mod data;
 mod failure;
 mod generate;
+mod images;
 mod inputs;
 mod model_args;
 mod pipeline_args;

@@ -1,5 +1,7 @@
 //! The engine behind `porcini.Trainer`.
 
+use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use porcini::ir::Attrs;
@@ -9,7 +11,7 @@ use porcini::{Name, Tensor};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
-use crate::error::{InvalidError, exception, guarded};
+use crate::error::{InvalidError, exception, guarded, wrong_type};
 use crate::inputs::with_tensors;
 use crate::model::Model;
 use crate::{array, callback};
@@ -48,21 +50,8 @@ enum LossSetting {
 
 impl Settings {
     fn optimizer(&self) -> PyResult<Optimizer> {
-        Ok(match self.optimizer.parse().map_err(exception)? {
-            Optimizer::Sgd { momentum, .. } if self.betas.is_none() && self.epsilon.is_none() => {
-                Optimizer::Sgd { momentum: self.momentum.unwrap_or(momentum), nesterov: self.nesterov }
-            }
-            Optimizer::Adam { betas, epsilon, decoupled } if self.momentum.is_none() && !self.nesterov => {
-                Optimizer::Adam {
-                    betas: self.betas.unwrap_or(betas),
-                    epsilon: self.epsilon.unwrap_or(epsilon),
-                    decoupled,
-                }
-            }
-            _ => {
-                return Err(InvalidError::new_err("momentum and nesterov are for SGD, and betas and epsilon for Adam"));
-            }
-        })
+        let usual: Optimizer = self.optimizer.parse().map_err(exception)?;
+        usual.tuned(self.momentum, self.nesterov, self.betas, self.epsilon).map_err(exception)
     }
 
     fn options(self) -> PyResult<TrainOptions> {
@@ -197,6 +186,17 @@ impl Trainer {
 
     fn model(&self, py: Python<'_>) -> PyResult<Model> {
         guarded(|| Ok(Model::new(py, py.detach(|| self.0.model()).map_err(exception)?)))
+    }
+
+    fn save_checkpoint(&self, path: &Bound<'_, PyAny>, extra: &Bound<'_, PyAny>) -> PyResult<()> {
+        let target: PathBuf = path.extract().map_err(|_| wrong_type("the destination must be a path", path))?;
+        let texts = extra.extract().map_err(|_| wrong_type("extra must be a dict of strings", extra))?;
+        guarded(|| path.py().detach(|| self.0.save_checkpoint_with(&target, &texts)).map_err(exception))
+    }
+
+    fn resume(&mut self, path: &Bound<'_, PyAny>) -> PyResult<BTreeMap<String, String>> {
+        let source: PathBuf = path.extract().map_err(|_| wrong_type("the checkpoint must be a path", path))?;
+        guarded(|| path.py().detach(|| self.0.resume(&source)).map_err(exception))
     }
 
     fn steps(&self) -> u64 {

@@ -7,6 +7,7 @@ mod inspect;
 mod ops;
 mod passes;
 mod run;
+mod train;
 
 use std::io::Write;
 
@@ -19,6 +20,8 @@ pub enum Command {
     Run(run::Run),
     /// Save a model as a .porcini file, which loads at once, or as simplified ONNX
     Compile(compile::Compile),
+    /// Fine-tune a model on NumPy arrays, or on a folder of images by class
+    Train(Box<train::Train>),
     /// Show what a model takes, gives and is made of
     Inspect(inspect::Inspect),
     /// Time a model
@@ -37,6 +40,7 @@ impl Command {
         match self {
             Self::Run(command) => command.execute(out, python),
             Self::Compile(command) => command.execute(python),
+            Self::Train(command) => command.execute(out, python),
             Self::Inspect(command) => command.execute(out, python),
             Self::Bench(command) => command.execute(out, python),
             Self::Check(command) => command.execute(out, python),

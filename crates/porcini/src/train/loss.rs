@@ -50,7 +50,7 @@ impl Objective {
             .ok_or_else(|| error!(Unsupported: "the rank of the output must be known to train on it"))
     }
 
-    fn axis(&self) -> Result<usize> {
+    pub(super) fn axis(&self) -> Result<usize> {
         let rank = self.dims()?.len();
         axis_index(self.class_axis.unwrap_or(if rank > 3 { 1 } else { -1 }), rank)
             .map_err(|error| error.at("the axis of the classes"))

@@ -16,6 +16,7 @@
 //! # Ok::<(), porcini::Error>(())
 //! ```
 
+mod checkpoint;
 mod choose;
 mod forward;
 mod head;
@@ -28,6 +29,7 @@ mod private;
 mod program;
 mod schedule;
 mod state;
+mod tally;
 mod trainer;
 
 pub use loss::{CustomLoss, Loss};
@@ -35,4 +37,5 @@ pub use optimizer::Optimizer;
 pub use options::{Lora, TrainOptions};
 pub use schedule::{Decay, Schedule};
 pub use state::State;
+pub use tally::Tally;
 pub use trainer::Trainer;

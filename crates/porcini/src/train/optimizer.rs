@@ -25,6 +25,25 @@ impl Optimizer {
     /// AdamW, with its usual settings.
     pub const ADAMW: Self = Self::Adam { betas: [0.9, 0.999], epsilon: 1e-8, decoupled: true };
 
+    /// This one with some of its settings replaced. Those of another kind of optimiser are refused.
+    pub fn tuned(
+        self,
+        momentum: Option<f64>,
+        nesterov: bool,
+        betas: Option<[f64; 2]>,
+        epsilon: Option<f64>,
+    ) -> Result<Self> {
+        match self {
+            Self::Sgd { momentum: usual, nesterov: was } if betas.is_none() && epsilon.is_none() => {
+                Ok(Self::Sgd { momentum: momentum.unwrap_or(usual), nesterov: nesterov || was })
+            }
+            Self::Adam { betas: usual, epsilon: small, decoupled } if momentum.is_none() && !nesterov => {
+                Ok(Self::Adam { betas: betas.unwrap_or(usual), epsilon: epsilon.unwrap_or(small), decoupled })
+            }
+            _ => Err(error!("momentum and nesterov are for SGD, and betas and epsilon for Adam")),
+        }
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         let is_sound = match *self {
             Self::Sgd { momentum, .. } => (0.0..=1.0).contains(&momentum),

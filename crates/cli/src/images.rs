@@ -1,0 +1,175 @@
+//! PNG and JPEG files as a model's input.
+
+use std::fs::File;
+use std::hash::{Hash, Hasher};
+use std::io::BufReader;
+use std::num::NonZeroU32;
+use std::path::Path;
+
+use image::imageops::FilterType;
+use image::metadata::Orientation;
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, ImageResult, Limits};
+use porcini::{DType, Dim, Tensor, TensorInfo};
+
+use crate::failure::{Failure, Result};
+
+/// The most that one image may take, decoded or resized.
+const MAX_BYTES: u64 = 512 << 20;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Images")]
+pub struct ImageArgs {
+    /// What to subtract from pixels, which run from 0 to 1: one number, or one for each channel [default: 0]
+    #[arg(long, value_name = "R,G,B", value_delimiter = ',', allow_hyphen_values = true)]
+    mean: Vec<f32>,
+
+    /// What to divide them by then [default: 1]
+    #[arg(long, value_name = "R,G,B", value_delimiter = ',')]
+    std: Vec<f32>,
+
+    /// The size to resize to, for a model that takes any
+    #[arg(long, value_name = "SIDE|HEIGHTxWIDTH", value_parser = parse_size)]
+    image_size: Option<[u32; 2]>,
+}
+
+/// How an image becomes a model's input.
+pub struct Preparation {
+    dtype: DType,
+    height: u32,
+    width: u32,
+    channels_last: bool,
+    /// For each channel, the factor and the offset that turn a byte into an element.
+    scales: Vec<(f32, f32)>,
+}
+
+impl ImageArgs {
+    pub fn are_given(&self) -> bool {
+        !self.mean.is_empty() || !self.std.is_empty() || self.image_size.is_some()
+    }
+
+    pub fn preparation(&self, input: &TensorInfo) -> Result<Preparation> {
+        let sizes: Vec<_> = input.shape.iter().flatten().map(Dim::known).collect();
+        let is_colour = |size| matches!(size, Some(1 | 3));
+        let (channels, fixed, channels_last) = match sizes[..] {
+            [_, channels, height, width] if is_colour(channels) => (channels, [height, width], false),
+            [_, height, width, channels] if is_colour(channels) => (channels, [height, width], true),
+            // Hugging Face's exporter leaves every axis open.
+            [_, None, height, width] => (Some(3), [height, width], false),
+            _ => (None, [None; 2], false),
+        };
+        let Some(channels) = channels.filter(|_| input.dtype.is_float() || input.dtype == DType::U8) else {
+            let needed = "floats or bytes, as [batch, channels, height, width] or with the 1 or 3 channels last";
+            return Err(Failure::Refusal(format!("the model takes {input}, and images need {needed}")));
+        };
+        let side = |axis: usize| match (fixed[axis], self.image_size.map(|size| size[axis])) {
+            (Some(fixed), Some(asked)) if fixed != i64::from(asked) => {
+                Err(Failure::WrongCall(format!("--image-size does not fit the model, which takes {input}")))
+            }
+            (_, Some(asked)) => Ok(asked),
+            (Some(fixed), None) => Ok(u32::try_from(fixed).unwrap_or(u32::MAX)),
+            (None, None) => Err(Failure::WrongCall(format!("the model takes {input}, so give --image-size"))),
+        };
+        let (height, width) = (side(0)?, side(1)?);
+        if !(1..=MAX_BYTES / 4).contains(&(u64::from(height) * u64::from(width))) {
+            return Err(Failure::Refusal(format!("images cannot be resized to {height}x{width}")));
+        }
+        let scales = self.scales(input, channels as usize)?;
+        Ok(Preparation { dtype: input.dtype, height, width, channels_last, scales })
+    }
+
+    fn scales(&self, input: &TensorInfo, channels: usize) -> Result<Vec<(f32, f32)>> {
+        let wrong = |message: String| Err(Failure::WrongCall(message));
+        if input.dtype == DType::U8 {
+            return match self.mean.is_empty() && self.std.is_empty() {
+                true => Ok(vec![(1.0, 0.0); channels]),
+                false => wrong(format!("--mean and --std do not apply, since the model takes bytes: {input}")),
+            };
+        }
+        if let Some(given) = [&self.mean, &self.std].iter().find(|given| given.len() > 1 && given.len() != channels) {
+            return wrong(format!("--mean or --std has {} numbers, and the model takes {input}", given.len()));
+        }
+        if !self.mean.iter().all(|mean| mean.is_finite()) || !self.std.iter().all(|&std| std.is_normal() && std > 0.0) {
+            return wrong("--mean must be finite, and --std above zero".into());
+        }
+        let pick = |given: &[f32], channel: usize, default| *given.get(channel).or(given.first()).unwrap_or(&default);
+        let moments = (0..channels).map(|channel| (pick(&self.mean, channel, 0.0), pick(&self.std, channel, 1.0)));
+        Ok(moments.map(|(mean, std)| (1.0 / (255.0 * std), -mean / std)).collect())
+    }
+}
+
+impl Preparation {
+    /// The length of what [`decode`](Self::decode) gives.
+    pub fn pixel_bytes(&self) -> usize {
+        self.height as usize * self.width as usize * self.scales.len()
+    }
+
+    /// An image's pixels: upright, without transparency, and stretched to the model's size.
+    pub fn decode(&self, path: &Path) -> Result<Vec<u8>> {
+        let decoded = open(path).map_err(Into::into).and_then(upright);
+        let image = decoded.map_err(|error| Failure::in_file(path, format!("cannot read this image ({error})")))?;
+        let image: DynamicImage =
+            if self.scales.len() == 1 { image.into_luma8().into() } else { image.into_rgb8().into() };
+        Ok(image.resize_exact(self.width, self.height, FilterType::Triangle).into_bytes())
+    }
+
+    /// A batch of decoded images.
+    pub fn tensor(&self, images: &[impl AsRef<[u8]>]) -> Result<Tensor> {
+        let (height, width, channels) = (self.height as usize, self.width as usize, self.scales.len());
+        let (shape, pixel_step, channel_step) = match self.channels_last {
+            true => ([images.len(), height, width, channels], channels, 1),
+            false => ([images.len(), channels, height, width], 1, height * width),
+        };
+        let mut batch = Tensor::zeros(DType::F32, &shape)?;
+        let (elements, _) = batch.make_mut()?.as_chunks_mut();
+        for (image, elements) in images.iter().zip(elements.chunks_exact_mut(self.pixel_bytes())) {
+            for (at, pixel) in image.as_ref().chunks_exact(channels).enumerate() {
+                for (channel, (&byte, (factor, offset))) in pixel.iter().zip(&self.scales).enumerate() {
+                    elements[at * pixel_step + channel * channel_step] =
+                        (f32::from(byte) * factor + offset).to_ne_bytes();
+                }
+            }
+        }
+        Ok(batch.cast(self.dtype)?)
+    }
+}
+
+impl Hash for Preparation {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (self.height, self.width).hash(hasher);
+        self.scales.iter().for_each(|(factor, offset)| (factor.to_bits(), offset.to_bits()).hash(hasher));
+    }
+}
+
+/// Whether a file is a PNG or a JPEG, by its contents or else by its name. One whose header is bad is refused.
+pub fn is_image(path: &Path) -> Result<bool> {
+    let reader = open(path).map_err(|error| Failure::in_file(path, error))?;
+    if !matches!(reader.format(), Some(ImageFormat::Png | ImageFormat::Jpeg)) {
+        return Ok(false);
+    }
+    decoder(reader).map(|_| true).map_err(|error| Failure::in_file(path, format!("cannot read this image ({error})")))
+}
+
+fn open(path: &Path) -> std::io::Result<ImageReader<BufReader<File>>> {
+    ImageReader::open(path)?.with_guessed_format()
+}
+
+fn decoder(reader: ImageReader<BufReader<File>>) -> ImageResult<impl ImageDecoder> {
+    let decoder = reader.into_decoder()?;
+    let mut limits = Limits::no_limits();
+    limits.max_alloc = Some(MAX_BYTES);
+    limits.reserve(decoder.total_bytes()).map(|()| decoder)
+}
+
+fn upright(reader: ImageReader<BufReader<File>>) -> ImageResult<DynamicImage> {
+    let mut decoder = decoder(reader)?;
+    let orientation = decoder.orientation().unwrap_or(Orientation::NoTransforms);
+    let mut image = DynamicImage::from_decoder(decoder)?;
+    image.apply_orientation(orientation);
+    Ok(image)
+}
+
+fn parse_size(text: &str) -> std::result::Result<[u32; 2], std::num::ParseIntError> {
+    let (height, width) = text.split_once(['x', 'X', ',']).unwrap_or((text, text));
+    let side = |text: &str| text.trim().parse().map(NonZeroU32::get);
+    Ok([side(height)?, side(width)?])
+}
