@@ -40,10 +40,6 @@ impl AlignedBuffer {
     pub(crate) fn floats(&self) -> &[f32] {
         bytemuck::cast_slice(self)
     }
-
-    pub(crate) fn floats_mut(&mut self) -> &mut [f32] {
-        bytemuck::cast_slice_mut(self)
-    }
 }
 
 impl Deref for AlignedBuffer {

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::layout::share;
 use crate::simd::MAX_LANES;
+use crate::spare::Loan;
 use crate::{Isa, ThreadPool, WeightStore};
 
 /// The least work that repays handing a task to another thread: about two microseconds. Work is counted in
@@ -23,6 +24,8 @@ pub struct Context<'a> {
     threads: usize,
     scratch: &'a mut [u8],
     pub(crate) store: Option<&'a dyn WeightStore>,
+    /// Whether what it packs is used once.
+    pub(crate) is_for_one_call: bool,
 }
 
 impl<'a> Context<'a> {
@@ -33,7 +36,7 @@ impl<'a> Context<'a> {
     pub fn new(isa: Isa, pool: &'a ThreadPool, scratch: &'a mut [u8]) -> Self {
         assert!(isa.is_available(), "this CPU does not have {isa}");
         assert!(scratch.is_empty() || scratch.as_ptr().addr().is_multiple_of(64), "scratch must be 64-byte aligned");
-        Self { isa, pool, threads: pool.threads(), scratch, store: None }
+        Self { isa, pool, threads: pool.threads(), scratch, store: None, is_for_one_call: false }
     }
 
     /// A context for packing one tensor of weights, whose packed forms are in `store` or should be.
@@ -65,11 +68,41 @@ impl<'a> Context<'a> {
         Context { scratch: bytemuck::cast_slice_mut(scratch), ..*self }
     }
 
+    /// The same machine, for packing weights that will be used once.
+    pub(crate) fn for_one_call(&self) -> Context<'_> {
+        Context { scratch: &mut [], store: None, is_for_one_call: true, ..*self }
+    }
+
+    /// The same machine, for a task that has one thread.
+    pub(crate) fn alone(&self) -> Context<'_> {
+        Context { threads: 1, scratch: &mut [], ..*self }
+    }
+
+    /// Floats that hold anything, for the length of a call.
+    pub(crate) fn borrow(&self, floats: usize) -> Loan {
+        self.pool.spares.lend(floats * size_of::<f32>())
+    }
+
+    /// Floats that hold anything, for packed weights.
+    pub(crate) fn memory_for_weights(&self, floats: usize) -> Loan {
+        if self.is_for_one_call { self.borrow(floats) } else { Loan::kept(floats * size_of::<f32>()) }
+    }
+
     /// Splits into the first `bytes` of scratch and a context that has none.
     pub(crate) fn take_scratch(&mut self, bytes: usize) -> (&mut [f32], Context<'a>) {
         assert!(bytes <= self.scratch.len(), "the kernel needs {bytes} bytes of scratch, not {}", self.scratch.len());
         let scratch = if bytes == 0 { &mut [] } else { bytemuck::cast_slice_mut(&mut self.scratch[..bytes]) };
-        (scratch, Context { isa: self.isa, pool: self.pool, threads: self.threads, scratch: &mut [], store: None })
+        (
+            scratch,
+            Context {
+                isa: self.isa,
+                pool: self.pool,
+                threads: self.threads,
+                scratch: &mut [],
+                store: None,
+                is_for_one_call: false,
+            },
+        )
     }
 
     /// How many tasks a job of this cost should become.
@@ -147,7 +180,7 @@ impl Blocks {
         if self.at_once.is_none() {
             return (0..self.count).for_each(|index| job(&cx, block(index), scratch));
         }
-        let (scratch, alone) = (SharedMut::new(scratch), Context { threads: 1, scratch: &mut [], ..cx });
+        let (scratch, alone) = (SharedMut::new(scratch), cx.alone());
         cx.run(self.count, |index, thread| {
             // SAFETY: no two tasks run with the same thread number at once.
             let scratch = unsafe { scratch.slice(thread * len..(thread + 1) * len) };

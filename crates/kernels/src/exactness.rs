@@ -18,6 +18,16 @@ pub enum Exactness {
 pub struct NotFinite;
 
 impl Exactness {
+    /// What suits weights that serve only so many rows, too few of which would not repay narrowing them.
+    pub(crate) fn for_one_call(self, rows: usize) -> Self {
+        if self == Self::Narrow && rows < 256 { Self::Transformed } else { self }
+    }
+
+    /// Runs a kernel this way, and again the direct way if it met a value that is not finite.
+    pub(crate) fn or_direct(self, mut run: impl FnMut(Self) -> Result<(), NotFinite>) {
+        run(self).or_else(|_| run(Self::Direct)).expect("a direct kernel takes any value");
+    }
+
     /// Whether a product that sums `depth` terms for each of `columns` results of a row is done in 16 bits.
     ///
     /// Narrowing a row must be repaid by its products, and the error grows with the root of the depth.

@@ -3,6 +3,7 @@
 //! Every kernel takes a [`Context`] (instruction set, thread pool and scratch memory), gets its shapes on each call,
 //! writes into the caller's output and does not allocate. Those that need scratch memory say how much
 //! beforehand. Weights are packed once, whatever shapes they will meet.
+//! Weights that change from run to run are packed for each call, in memory that the pool lends again and again.
 //! (Only bookkeeping for over eight inputs, or over six axes that do not merge, spills to the heap.)
 //!
 //! Lengths are checked. A slice that does not fit its shape is the caller's bug, and panics.
@@ -36,6 +37,7 @@ mod elementwise;
 mod exactness;
 mod fold;
 mod gemm;
+mod gradient;
 mod integer;
 mod isa;
 mod join;
@@ -50,6 +52,7 @@ mod resample;
 mod scan;
 mod simd;
 mod softmax;
+mod spare;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -60,10 +63,11 @@ mod window;
 pub use attention::{Attention, AttentionMask, Heads};
 pub use buffer::AlignedBuffer;
 pub use context::Context;
-pub use conv::{Conv, ConvShape, ConvUse, IntegerConv, IntegerOutput, Quantised, Separable};
+pub use conv::{Conv, ConvShape, ConvUse, Filters, IntegerConv, IntegerOutput, Quantised, Separable};
 pub use elementwise::{BinaryOp, Data, Input, Output, Program, ProgramBuilder, TooManyRegisters, UnaryOp, Value};
 pub use exactness::{Exactness, NotFinite};
 pub use gemm::{Dense, Epilogue, MatMul, Tail, TailInput};
+pub use gradient::{conv_input_gradient, conv_weight_gradient, max_pool_gradient};
 pub use integer::{DivisionByZero, IntegerInput, IntegerOp, IntegerType};
 pub use isa::{Isa, UnknownIsa};
 pub use join::{Columns, join};

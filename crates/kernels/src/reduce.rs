@@ -59,6 +59,14 @@ fn reduce_with<F: Fold>(cx: &Context, [outer, n, inner]: [usize; 3], x: &[f32], 
             n,
             |rows, out| dispatch!(cx.isa(), V => fold_rows::<V, F>(&x[rows.start * n..], n, out)),
         );
+    } else if let Some(k) = [8, 4, 2].into_iter().find(|&k| k * inner <= BAND && n % k == 0 && n >= 8 * k) {
+        // A few short rows make one that fills the vectors.
+        cx.for_each_part(out, inner, n * inner, |planes, out| {
+            for (plane, out) in planes.zip(out.chunks_exact_mut(inner)) {
+                let wide = fold_band::<F>(cx.isa(), &x[plane * n * inner..], n / k, k * inner, k * inner);
+                out.copy_from_slice(&fold_band::<F>(cx.isa(), &wide, k, inner, inner)[..inner]);
+            }
+        });
     } else {
         let (bands, out) = (inner.div_ceil(BAND), SharedMut::new(out));
         cx.for_each_range(outer * bands, n * inner.min(BAND), |items, _| {

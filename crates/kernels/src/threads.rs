@@ -26,12 +26,13 @@ pub struct ThreadPool {
     threads: usize,
     /// Locked for the length of a job.
     crew: Mutex<Option<Crew>>,
+    pub(crate) spares: crate::spare::Spares,
 }
 
 impl ThreadPool {
     /// A pool of `threads` threads, and at least one.
     pub fn new(threads: usize) -> Self {
-        Self { threads: threads.max(1), crew: Mutex::new(None) }
+        Self { threads: threads.max(1), crew: Mutex::new(None), spares: Default::default() }
     }
 
     /// The number of threads, the caller included.

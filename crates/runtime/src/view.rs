@@ -109,7 +109,7 @@ impl View {
     }
 
     /// The same elements under other sizes, if no new axis straddles a jump in memory.
-    fn reshaped(&self, dims: &[Dim]) -> Option<Self> {
+    pub(crate) fn reshaped(&self, dims: &[Dim]) -> Option<Self> {
         let reshaped = Self { base: self.base, offset: self.offset.clone(), dims: dims.into(), strides: None };
         let Some(strides) = &self.strides else { return Some(reshaped) };
         // Stretches that step evenly, outermost first, as (length, stride).

@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use super::ConvShape;
+use super::{ConvShape, Filters};
 use crate::gemm::{Destination, Finisher};
 use crate::isa::dispatch;
 use crate::layout::{even_piece, pieces, volume};
@@ -41,17 +41,18 @@ impl Depthwise {
         shape.in_channels == shape.out_channels && (group == 1 || (matches!(group, 2 | 4) && isa.lanes() > 4))
     }
 
-    pub(super) fn new(cx: &Context, shape: ConvShape, bytes: &[u8]) -> Self {
+    pub(super) fn new(cx: &Context, Filters { shape, bytes, steps, is_reversed }: Filters) -> Self {
         let (channels, group, taps) = (shape.in_channels, shape.in_channels / shape.groups, volume(shape.kernel));
         let pitch = channels.next_multiple_of(MAX_LANES);
         let mut weights = AlignedBuffer::zeroed(volume(&[taps, group, pitch, size_of::<f32>()]));
+        let [groups, outputs, inputs, tap] = steps.map(|step| step as isize);
         let copy = StridedCopy {
             element_size: size_of::<f32>(),
-            dims: &[channels, group, taps],
-            src_offset: 0,
-            src_strides: &[(group * taps) as isize, taps as isize, 1],
+            dims: &[shape.groups, group, group, taps],
+            src_offset: if is_reversed { (taps - 1) * steps[3] } else { 0 },
+            src_strides: &[groups, outputs, inputs, if is_reversed { -tap } else { tap }],
             dst_offset: 0,
-            dst_strides: &[1, pitch, group * pitch],
+            dst_strides: &[group, 1, pitch, group * pitch],
         };
         copy.run(cx, bytes, &mut weights);
         Self { isa: cx.isa(), channels, group, weights }

@@ -1,8 +1,8 @@
 //! Exact convolutions and dense layers of 8-bit integers. Both sides are widened to `i16` less their zero points, so
 //! nothing saturates and every CPU gives the same sums.
 
-use super::ConvShape;
-use super::tiled::{Tiled, padded_size};
+use super::tiled::{Tiled, pad, padded_size};
+use super::{ConvShape, Filters};
 use crate::gemm::{Finisher, Words};
 use crate::isa::dispatch;
 use crate::layout::volume;
@@ -55,12 +55,8 @@ impl Tiled {
                 }
             }
         });
-        Self::new(
-            cx,
-            ConvShape { in_channels: depth.div_ceil(2) * shape.groups, ..shape },
-            bytemuck::cast_slice(&words),
-            false,
-        )
+        let shape = ConvShape { in_channels: depth.div_ceil(2) * shape.groups, ..shape };
+        Self::new(cx, Filters::plain(shape, bytemuck::cast_slice(&words)), false)
     }
 }
 
@@ -110,7 +106,7 @@ impl IntegerConv {
         let (padded, cx) = cx.take_scratch(self.scratch_bytes(window));
         // Flipping the top bit of a signed byte adds 128 and makes it unsigned.
         let (flip, zero) = if x.is_signed { (0x80, x.zero + 128) } else { (0, x.zero) };
-        self.tiled.pad(&cx, window, padded, |first, out| {
+        pad(&cx, window, self.tiled.channels, padded, |first, out| {
             let bytes = &x.bytes[first * self.in_channels..];
             dispatch!(cx.isa(), _V => to_pairs(bytes, self.depth, out, |byte| i16::from(byte ^ flip) - zero));
         });

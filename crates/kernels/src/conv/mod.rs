@@ -1,6 +1,7 @@
 //! Convolution, channels-last.
 
 mod depthwise;
+mod filters;
 mod integer;
 mod narrow;
 mod separable;
@@ -8,10 +9,12 @@ mod tiled;
 mod winograd;
 
 use self::depthwise::Depthwise;
+pub use self::filters::Filters;
 pub use self::integer::{IntegerConv, IntegerOutput, Quantised};
 use self::narrow::Narrow;
 pub use self::separable::Separable;
 use self::tiled::Tiled;
+pub(crate) use self::tiled::{needs_padding, pad, padded_size};
 use self::winograd::{Scheme, Winograd};
 use crate::gemm::Finisher;
 use crate::layout::{check_len, volume};
@@ -43,6 +46,8 @@ pub struct ConvUse {
     pub dilations: [usize; 2],
     /// The output's sizes along the last two axes, where they are known.
     pub output: [Option<usize>; 2],
+    /// The images of the only batch that they will be run on, if there is only one.
+    pub once_for: Option<usize>,
 }
 
 impl ConvUse {
@@ -53,6 +58,7 @@ impl ConvUse {
         is_unpadded: false,
         dilations: [1; 2],
         output: [None; 2],
+        once_for: None,
     };
 }
 
@@ -78,24 +84,59 @@ enum Method {
 impl Conv {
     /// Packs `weights`, which are little-endian f32 numbers that need not be aligned.
     pub fn new(cx: &Context, shape: ConvShape, weights: &[u8], usage: &ConvUse) -> Self {
-        let ConvShape { in_channels, out_channels, groups, kernel: spatial } = shape;
-        assert!((1..=3).contains(&spatial.len()), "a convolution has 1 to 3 axes, not {}", spatial.len());
-        assert!(groups > 0 && in_channels % groups == 0 && out_channels % groups == 0, "{shape:?} has uneven groups");
-        let bytes = [out_channels, in_channels / groups, volume(spatial), size_of::<f32>()];
+        let filters = Filters::plain(shape, weights);
+        let bytes = [shape.out_channels, shape.in_channels / shape.groups, volume(shape.kernel), size_of::<f32>()];
         check_len("the weights' byte string", weights.len(), &bytes);
+        Self::packing(cx, filters, usage)
+    }
+
+    /// [`new`](Self::new) and [`run`](Self::run), for weights that are used once. It takes any value.
+    pub fn once(
+        cx: &Context,
+        filters: Filters,
+        window: &Window,
+        x: &[f32],
+        exactness: Exactness,
+        epilogue: &Epilogue,
+        out: RowsMut,
+    ) {
+        let [depth, height, width] = window.axes;
+        let usage = ConvUse {
+            exactness,
+            has_unit_strides: filters.shape.kernel.len() <= 2 && window.axes.iter().all(|axis| axis.stride == 1),
+            is_unpadded: window.axes.iter().all(|axis| axis.pad_before == 0 && axis.pad_after == 0),
+            dilations: [height.dilation, width.dilation],
+            output: [Some(height.output), Some(width.output)],
+            once_for: Some(window.batch * depth.output),
+        };
+        exactness.for_one_call(window.output_pixels()).or_direct(|exactness| {
+            let conv = Self::packing(&cx.for_one_call(), filters, &ConvUse { exactness, ..usage });
+            let mut scratch = cx.borrow(conv.scratch_bytes(window, cx.threads()) / size_of::<f32>());
+            conv.run(&mut cx.with_scratch(scratch.floats_mut()), window, x, epilogue, RowsMut::new(out.data, out.pitch))
+        });
+    }
+
+    fn packing(cx: &Context, filters: Filters, usage: &ConvUse) -> Self {
+        let shape @ ConvShape { in_channels, out_channels, groups, kernel: spatial } = filters.shape;
         let mut kernel = [1; 3];
         kernel[3 - spatial.len()..].copy_from_slice(spatial);
         let is_narrow = usage.exactness.narrows(in_channels / groups * volume(spatial), out_channels / groups);
         let method = if Depthwise::suits(cx.isa(), shape) {
-            Method::Depthwise(Depthwise::new(cx, shape, weights))
+            Method::Depthwise(Depthwise::new(cx, filters))
         } else if let Some(scheme) = Scheme::choose(shape, kernel, usage) {
-            Method::Winograd(Winograd::new(cx, shape, [kernel[1], kernel[2]], weights, scheme))
+            Method::Winograd(Winograd::new(cx, filters, [kernel[1], kernel[2]], scheme))
         } else if is_narrow && kernel == [1; 3] && groups == 1 && usage.has_unit_strides && usage.is_unpadded {
-            Method::Pointwise(Dense::new(cx, weights, [in_channels, out_channels], [1, in_channels], usage.exactness))
+            Method::Pointwise(Dense::new(
+                cx,
+                filters.bytes,
+                [in_channels, out_channels],
+                [filters.steps[2], filters.steps[1]],
+                usage.exactness,
+            ))
         } else if is_narrow && Narrow::suits(shape) {
-            Method::Narrow(Narrow::new(cx, shape, weights))
+            Method::Narrow(Narrow::new(cx, filters))
         } else {
-            Method::Tiled(Tiled::new(cx, shape, weights, false))
+            Method::Tiled(Tiled::new(cx, filters, false))
         };
         Self { in_channels, out_channels, kernel, method }
     }
@@ -106,7 +147,7 @@ impl Conv {
         let (ConvShape { in_channels, out_channels, .. }, kernel) = (shape, [shape.kernel[0], shape.kernel[1]]);
         let methods = Scheme::all(kernel, is_narrow)
             .into_iter()
-            .map(|scheme| Method::Winograd(Winograd::new(cx, shape, kernel, weights, scheme)));
+            .map(|scheme| Method::Winograd(Winograd::new(cx, Filters::plain(shape, weights), kernel, scheme)));
         methods.map(|method| Self { in_channels, out_channels, kernel: [1, kernel[0], kernel[1]], method }).collect()
     }
 

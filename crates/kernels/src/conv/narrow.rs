@@ -2,8 +2,8 @@
 
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use super::ConvShape;
-use super::tiled::{Tiled, padded_size};
+use super::tiled::{Tiled, pad, padded_size};
+use super::{ConvShape, Filters};
 use crate::gemm::{Finisher, Magnitude, Words, scale_into};
 use crate::isa::dispatch;
 use crate::simd::MAX_LANES;
@@ -24,9 +24,10 @@ impl Narrow {
         inputs >= 8 && inputs.is_multiple_of(2)
     }
 
-    pub(super) fn new(cx: &Context, shape: ConvShape, bytes: &[u8]) -> Self {
+    pub(super) fn new(cx: &Context, filters: Filters) -> Self {
+        let shape = filters.shape;
         let depth = shape.in_channels / shape.groups * shape.kernel.iter().product::<usize>();
-        Self { tiled: Tiled::new(cx, shape, bytes, true), channels: shape.in_channels, depth }
+        Self { tiled: Tiled::new(cx, filters, true), channels: shape.in_channels, depth }
     }
 
     pub(super) fn scratch_bytes(&self, window: &Window) -> usize {
@@ -57,7 +58,7 @@ impl Narrow {
             .scales()
             .filter(|_| weights.is_finite() && !factors.iter().any(|factor| factor.is_nan()))
             .ok_or(NotFinite)?;
-        self.tiled.pad(&cx, window, words, |first, out| {
+        pad(&cx, window, self.tiled.channels, words, |first, out| {
             let (x, factor) =
                 (&x[first * self.channels..][..2 * out.len()], factors[first * self.channels / image_len]);
             dispatch!(cx.isa(), _V => scale_into(x, factor, out));

@@ -1,7 +1,7 @@
 //! Dense and grouped convolution, as a product whose left operand's rows are the image's patches, read in place.
 
-use super::ConvShape;
-use crate::gemm::{Batches, Finisher, Left, Product, Unpacked, Weights, Words};
+use super::Filters;
+use crate::gemm::{Batches, Finisher, Left, Product, Weights, Words};
 use crate::layout::{coalesce, pieces, volume};
 use crate::{Context, Window};
 
@@ -12,28 +12,15 @@ const PADDED_BUDGET: usize = 1 << 20;
 #[derive(Debug)]
 pub(super) struct Tiled {
     /// The words of one pixel.
-    channels: usize,
+    pub(super) channels: usize,
     groups: usize,
     weights: Weights,
 }
 
-/// Calls `pack` with the weights as a matrix for each group.
-pub(super) fn unpacked<T>(shape: ConvShape, bytes: &[u8], pack: impl FnOnce(Unpacked) -> T) -> T {
-    let (inputs, outputs) = (shape.in_channels / shape.groups, shape.out_channels / shape.groups);
-    let taps = volume(shape.kernel);
-    pack(Unpacked {
-        bytes,
-        matrices: &[(shape.groups, outputs * inputs * taps)],
-        segments: &[(taps, 1)],
-        rows: (inputs, taps),
-        columns: (outputs, inputs * taps),
-    })
-}
-
 impl Tiled {
     /// If it is narrow, each group must have an even number of channels.
-    pub(super) fn new(cx: &Context, shape: ConvShape, bytes: &[u8], is_narrow: bool) -> Self {
-        let weights = unpacked(shape, bytes, |source| source.pack(cx, is_narrow));
+    pub(super) fn new(cx: &Context, filters: Filters, is_narrow: bool) -> Self {
+        let (shape, weights) = (filters.shape, filters.as_matrices(|source| source.pack(cx, is_narrow)));
         Self { channels: shape.in_channels / if is_narrow { 2 } else { 1 }, groups: shape.groups, weights }
     }
 
@@ -67,7 +54,9 @@ impl Tiled {
         for images in pieces(0..window.batch, self.images_at_once(window)) {
             let (window, x) = (&Window { batch: images.len(), ..*window }, &x[images.start * image_len..]);
             let padded = &mut scratch[..self.padded_bytes(window) / size_of::<f32>()];
-            self.pad(&cx, window, padded, |first, out| out.copy_from_slice(&x[first * self.channels..][..out.len()]));
+            pad(&cx, window, self.channels, padded, |first, out| {
+                out.copy_from_slice(&x[first * self.channels..][..out.len()])
+            });
             self.multiply(&cx, window, (padded, padded_size(window)), Words::Floats, (finisher, images.start * pixels));
         }
     }
@@ -102,40 +91,45 @@ impl Tiled {
         // SAFETY: a convolution has its output to itself, and runs one product at a time.
         unsafe { product.run_at(cx, finisher, first_row) };
     }
-
-    /// Writes the part of the image that the windows reach to `out`, with zeros around it. `write(first, out)` fills
-    /// `out` from the input's pixels, from number `first` on.
-    pub(super) fn pad(&self, cx: &Context, window: &Window, out: &mut [f32], write: impl Fn(usize, &mut [f32]) + Sync) {
-        let ([depth, height, width], size, channels) = (window.axes, padded_size(window), self.channels);
-        // Parts are whole pixels and not whole lines, so that a one-dimensional signal is shared out too.
-        cx.for_each_part(out, channels, channels, |pixels, mut out| {
-            for line in pixels.start / size[2]..pixels.end.div_ceil(size[2]) {
-                let columns = pixels.start.saturating_sub(line * size[2])..size[2].min(pixels.end - line * size[2]);
-                let out = out.split_off_mut(..columns.len() * channels).expect("the part holds its pixels");
-                let (plane, image) = (line / size[1], line / size[1] / size[0]);
-                let z = (plane % size[0]).wrapping_sub(depth.pad_before);
-                let y = (line % size[1]).wrapping_sub(height.pad_before);
-                let [start, end] =
-                    [0, width.input].map(|edge| (width.pad_before + edge).clamp(columns.start, columns.end));
-                if z >= depth.input || y >= height.input || start == end {
-                    out.fill(0.0);
-                    continue;
-                }
-                let (before, rest) = out.split_at_mut((start - columns.start) * channels);
-                let (inside, after) = rest.split_at_mut((end - start) * channels);
-                before.fill(0.0);
-                write(((image * depth.input + z) * height.input + y) * width.input + start - width.pad_before, inside);
-                after.fill(0.0);
-            }
-        });
-    }
 }
 
-fn needs_padding(window: &Window) -> bool {
+/// Writes the part of the image that the windows reach to `out`, with zeros around it. `write(first, out)` fills
+/// `out` from the input's pixels, from number `first` on.
+pub(crate) fn pad(
+    cx: &Context,
+    window: &Window,
+    channels: usize,
+    out: &mut [f32],
+    write: impl Fn(usize, &mut [f32]) + Sync,
+) {
+    let ([depth, height, width], size) = (window.axes, padded_size(window));
+    // Parts are whole pixels and not whole lines, so that a one-dimensional signal is shared out too.
+    cx.for_each_part(out, channels, channels, |pixels, mut out| {
+        for line in pixels.start / size[2]..pixels.end.div_ceil(size[2]) {
+            let columns = pixels.start.saturating_sub(line * size[2])..size[2].min(pixels.end - line * size[2]);
+            let out = out.split_off_mut(..columns.len() * channels).expect("the part holds its pixels");
+            let (plane, image) = (line / size[1], line / size[1] / size[0]);
+            let z = (plane % size[0]).wrapping_sub(depth.pad_before);
+            let y = (line % size[1]).wrapping_sub(height.pad_before);
+            let [start, end] = [0, width.input].map(|edge| (width.pad_before + edge).clamp(columns.start, columns.end));
+            if z >= depth.input || y >= height.input || start == end {
+                out.fill(0.0);
+                continue;
+            }
+            let (before, rest) = out.split_at_mut((start - columns.start) * channels);
+            let (inside, after) = rest.split_at_mut((end - start) * channels);
+            before.fill(0.0);
+            write(((image * depth.input + z) * height.input + y) * width.input + start - width.pad_before, inside);
+            after.fill(0.0);
+        }
+    });
+}
+
+pub(crate) fn needs_padding(window: &Window) -> bool {
     window.axes.iter().any(|axis| axis.pad_before > 0 || axis.reach() > axis.input)
 }
 
 /// The size of the part of the padded image that the windows reach.
-pub(super) fn padded_size(window: &Window) -> [usize; 3] {
+pub(crate) fn padded_size(window: &Window) -> [usize; 3] {
     window.axes.map(|axis| axis.reach())
 }

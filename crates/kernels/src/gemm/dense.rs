@@ -35,9 +35,33 @@ impl Dense {
         strides: [usize; 2],
         exactness: Exactness,
     ) -> Self {
-        let source =
-            Unpacked { bytes: &[], matrices: &[], segments: &[], rows: (k, strides[0]), columns: (n, strides[1]) };
+        let source = Unpacked {
+            bytes: &[],
+            matrices: &[],
+            segments: &[],
+            reverses_segments: false,
+            rows: (k, strides[0]),
+            columns: (n, strides[1]),
+        };
         Self { weights: source.pack_from(cx, exactness.narrows(k, n), bytes), depth: k }
+    }
+
+    /// [`new`](Self::new) and [`run`](Self::run), for weights that are used once. It takes any value.
+    pub fn once(
+        cx: &Context,
+        (weights, strides): (&[f32], [usize; 2]),
+        [m, k, n]: [usize; 3],
+        a: Rows,
+        exactness: Exactness,
+        epilogue: &Epilogue,
+        out: RowsMut,
+    ) {
+        let finisher = Finisher::new(epilogue, [m, n], out);
+        exactness.for_one_call(m).or_direct(|exactness| {
+            let layer = Self::new(&cx.for_one_call(), bytemuck::cast_slice(weights), [k, n], strides, exactness);
+            let mut scratch = cx.borrow(layer.scratch_bytes(m, cx.threads()) / size_of::<f32>());
+            layer.finish(&mut cx.with_scratch(scratch.floats_mut()), a, None, &finisher)
+        });
     }
 
     /// `[k, n]`.

@@ -5,10 +5,12 @@ use std::ops::Range;
 use arrayvec::ArrayVec;
 use smallvec::SmallVec;
 
-use super::Addend;
+use super::{Addend, Destination};
 use crate::context::SharedMut;
 use crate::elementwise::{Sink, Source, Sources};
+use crate::isa::dispatch;
 use crate::layout::{Axes, check_fits, check_len, coalesce};
+use crate::simd::*;
 use crate::{Data, Isa, Program, Rows, RowsMut};
 
 /// The steps that follow a product or a convolution, in the order of the fields. The default does nothing.
@@ -65,6 +67,8 @@ pub(crate) struct Finisher<'a> {
     pub(crate) shape: [usize; 2],
     pub(crate) out: SharedMut<'a, f32>,
     pub(crate) pitch: usize,
+    /// Whether a product of floats is added to what the output holds.
+    pub(crate) accumulates: bool,
     tail_sources: Sources<'a>,
 }
 
@@ -95,7 +99,7 @@ impl<'a> Finisher<'a> {
                 tail_sources.push(Source { data: Data::F32(data), axes: coalesce(axes) });
             }
         }
-        Self { epilogue, shape, out: SharedMut::new(out.data), pitch: out.pitch, tail_sources }
+        Self { epilogue, shape, out: SharedMut::new(out.data), pitch: out.pitch, accumulates: false, tail_sources }
     }
 
     /// The address of an element of the output.
@@ -124,6 +128,25 @@ impl<'a> Finisher<'a> {
     /// The work for each element, in the unit of [`MIN_TASK_COST`](crate::context::MIN_TASK_COST).
     pub(crate) fn cost(&self) -> usize {
         1 + self.epilogue.tail.map_or(0, |tail| tail.program.cost())
+    }
+
+    /// Applies the whole epilogue to rows that hold their sums already.
+    ///
+    /// # Safety
+    /// The rows must lie inside the output, and nothing else may use them meanwhile.
+    pub(crate) unsafe fn finish_in_place(&self, isa: Isa, rows: Range<usize>) {
+        let (addends, columns) = (self.addends(0, 0), self.shape[1]);
+        let to = Destination { out: self.at(0, 0), pitch: self.pitch, addends: &addends, clamp: self.clamp() };
+        if !addends.is_empty() || to.clamp.is_some() {
+            dispatch!(isa, V => for row in rows.clone() {
+                for_each_vector!(V, span in columns => {
+                    // SAFETY: the span is part of one of the rows.
+                    unsafe { to.store([[V::read_up_to(self.at(row, span.start), span.len())]], [row, span.start], span.len()) }
+                });
+            });
+        }
+        // SAFETY: the caller vouches for the rows.
+        unsafe { self.run_tail(isa, rows, 0..columns) }
     }
 
     /// Runs the tail, if there is one, on a finished block.

@@ -59,7 +59,7 @@ impl MatMul<'_> {
         let panels = Panels::new(cx.isa(), k, n);
         let (rows, columns) = if self.transpose_b { ((k, 1), (n, k)) } else { ((k, n), (n, 1)) };
         let matrices = &[(volume(self.b_batch), k * n)];
-        Unpacked { bytes: bytemuck::cast_slice(b), matrices, segments: &[], rows, columns }
+        Unpacked { bytes: bytemuck::cast_slice(b), matrices, segments: &[], reverses_segments: false, rows, columns }
             .pack_into(&cx, panels, packed);
 
         let (pitch, step) = if self.transpose_a { (1, m) } else { (k, 1) };

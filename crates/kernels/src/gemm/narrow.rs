@@ -86,9 +86,9 @@ impl Weights {
     ) -> Self {
         let panels = narrow_panels(wide);
         Self::build(cx, recipe, panels, matrices, matrices * wide.columns + MAX_LANES, |words, scales| {
-            let mut floats = crate::AlignedBuffer::zeroed(wide.len(matrices) * size_of::<f32>());
+            let mut floats = cx.memory_for_weights(wide.len(matrices));
             fill(floats.floats_mut());
-            let (floats, scales) = (floats.floats(), crate::context::SharedMut::new(scales));
+            let (floats, scales) = (&*floats.floats_mut(), crate::context::SharedMut::new(scales));
             cx.for_each_part(words, panels.panel_len(), 4 * wide.panel_len(), |indices, words| {
                 for (index, words) in indices.zip(words.chunks_exact_mut(panels.panel_len())) {
                     let (matrix, first) = (index / wide.count(), index % wide.count() * wide.width);

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use crate::layout::{Axis, check_fits, offset_of, pieces, points, volume};
 use crate::movement::Plane;
 use crate::store::LAYOUT_VERSION;
-use crate::{AlignedBuffer, Context, Isa};
+use crate::{Context, Isa};
 
 /// A row-major source is packed in blocks of this many panels by [`STRETCH_ROWS`] rows.
 const GROUP_PANELS: usize = 32;
@@ -25,7 +25,7 @@ pub(crate) struct Weights {
 }
 
 impl Weights {
-    /// Has `fill` write the panels of `matrices` matrices over zeros, and narrows them if asked.
+    /// Has `fill` write the panels of `matrices` matrices, all of them, and narrows them if asked.
     ///
     /// Stored weights are used instead if they have the same `recipe`, which must therefore show all that `fill`
     /// depends on, besides the source's bytes and the panels.
@@ -55,8 +55,9 @@ impl Weights {
         let words = panels.len(matrices);
         let len = volume(&[words + scales, size_of::<f32>()]);
         let pack = || {
-            let mut data = AlignedBuffer::zeroed(len);
+            let mut data = cx.memory_for_weights(words + scales);
             let (packed, scales) = data.floats_mut().split_at_mut(words);
+            scales.fill(0.0);
             fill(packed, scales);
             Bytes::from_owner(data)
         };
@@ -122,6 +123,8 @@ pub(crate) struct Unpacked<'a> {
     pub(crate) bytes: &'a [u8],
     pub(crate) matrices: &'a [Axis],
     pub(crate) segments: &'a [Axis],
+    /// Whether the segments are packed last first.
+    pub(crate) reverses_segments: bool,
     pub(crate) rows: Axis,
     pub(crate) columns: Axis,
 }
@@ -178,6 +181,7 @@ impl Unpacked<'_> {
             if columns < panels.width {
                 part.fill(0.0);
             }
+            let segment = if self.reverses_segments { points(self.segments) - 1 - segment } else { segment };
             let plane = Plane {
                 shape: [rows.len(), columns],
                 from: self.bytes.as_ptr().cast::<f32>().wrapping_add(start + offset_of(self.segments, segment)),
@@ -186,7 +190,7 @@ impl Unpacked<'_> {
                 to_strides: [panels.width as isize, 1],
             };
             // SAFETY: the caller vouches for the source, and `part` holds the plane's rows at full width.
-            unsafe { plane.copy(panels.isa) };
+            unsafe { if self.columns.1 == 1 { plane.copy_short_rows(panels.isa) } else { plane.copy(panels.isa) } };
         }
     }
 }

@@ -155,7 +155,7 @@ impl Product<'_> {
                 let column = out_column + panel * panels.width;
                 let out = finisher.at(out_row, column);
                 let mut addends = if is_last { finisher.addends(out_row, column) } else { ArrayVec::new() };
-                let resumes = pass.panel_rows.start > 0;
+                let resumes = pass.panel_rows.start > 0 || finisher.accumulates;
                 let pairs = self.words.pairs(resumes, is_last.then_some((block, column)), points(left.rows));
                 if resumes && pairs.is_none() {
                     addends.insert(0, Addend { start: out, pitch: finisher.pitch });

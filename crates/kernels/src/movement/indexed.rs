@@ -29,6 +29,13 @@ impl Addressing<'_> {
         self.for_each(|listed, addressed, len| copy_run(&updates[listed..], &mut out[addressed..], len))
     }
 
+    /// Adds `updates`, in order, to the addressed runs of `out`.
+    pub fn scatter_add(&self, updates: &[f32], out: &mut [f32]) -> Result<(), IndexOutOfRange> {
+        Self { element_size: 1, ..*self }.for_each(|listed, addressed, len| {
+            out[addressed..][..len].iter_mut().zip(&updates[listed..]).for_each(|(sum, update)| *sum += update);
+        })
+    }
+
     /// Calls `visit` with where each run lies in the list of runs and in the tensor, and its length, all in bytes.
     fn for_each(&self, visit: impl FnMut(usize, usize, usize)) -> Result<(), IndexOutOfRange> {
         match self.indices {

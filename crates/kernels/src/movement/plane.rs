@@ -97,6 +97,20 @@ impl<T: Copy> Plane<T> {
 }
 
 impl Plane<f32> {
+    /// [`copy`](Self::copy) for rows of a few vectors, which a call to `memcpy` would take longer to start than to move.
+    ///
+    /// # Safety
+    /// As for that, and the rows must be contiguous on both sides.
+    pub(crate) unsafe fn copy_short_rows(self, isa: Isa) {
+        dispatch!(isa, V => for row in 0..self.shape[0] {
+            let (from, to) = self.at(row, 0);
+            for_each_vector!(V, span in self.shape[1] => {
+                // SAFETY: the span is part of the row.
+                unsafe { V::read_up_to(from.add(opaque(span.start)), span.len()).write_up_to(to.add(span.start), span.len()) }
+            });
+        });
+    }
+
     /// # Safety
     /// As for [`copy`](Self::copy). The source's columns and the destination's rows must be contiguous.
     unsafe fn transpose(self, isa: Isa) {

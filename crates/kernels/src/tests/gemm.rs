@@ -32,6 +32,10 @@ impl EpilogueCase {
         }
     }
 
+    pub(super) fn without_gaps(rng: &mut Rng, shape: [usize; 2]) -> Self {
+        Self { pitch: shape[1], ..Self::new(rng, shape) }
+    }
+
     pub(super) fn expected(&self, product: impl Fn(usize, usize) -> f64) -> Vec<f64> {
         let [rows, columns] = self.shape;
         let mut out = vec![Self::GAP.into(); rows * self.pitch];

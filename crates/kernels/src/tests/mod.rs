@@ -4,6 +4,7 @@ mod attention;
 mod axis;
 mod elementwise;
 mod gemm;
+mod gradient;
 mod movement;
 mod shortcuts;
 mod threads;

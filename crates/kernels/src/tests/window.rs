@@ -2,7 +2,7 @@ use super::gemm::EpilogueCase;
 use super::*;
 use crate::*;
 
-fn random_axes(rng: &mut Rng, ceil_mode: bool) -> Vec<WindowAxis> {
+pub(super) fn random_axes(rng: &mut Rng, ceil_mode: bool) -> Vec<WindowAxis> {
     let rank = pick(rng, &[1, 2, 2, 3]);
     let is_pointwise = rng.u8(..6) == 0;
     let mut axis = || {

@@ -1,8 +1,8 @@
 //! The graphs that a trainer runs. Each is an ordinary model.
 
-use porcini_ir::{Graph, Provenance, Type, ValueId};
-use porcini_ops::builtin::ReduceSum;
-use porcini_ops::{Builder, Expr, Exprs, Site, differentiate, one};
+use porcini_ir::{Graph, Node, Provenance, Type, ValueId};
+use porcini_ops::builtin::{Expand, Merge, ReduceSum, ScatterND, Transpose};
+use porcini_ops::{Builder, Expr, Exprs, Op, Site, differentiate, one};
 use porcini_tensor::{DType, Result};
 
 use super::TrainOptions;
@@ -112,7 +112,15 @@ fn add_update(
     let rates = [(); 3].map(|()| graph.add_input("", Type::fixed(network.weights[0].kept_type().dtype, &[])));
     let (decay, mut next_slots) = (options.weight_decay.unwrap_or(optimizer.usual_decay()), Vec::new());
     for ((&weight, gradient), slots) in weights.iter().zip(gradients).zip(slots) {
+        // Plain descent changes only the rows of an embedding table that were read.
+        let sparse = scatter_into_zeros(graph, gradient).filter(|_| slots.is_empty() && decay == 0.0);
         let next = Builder::edit(graph, ops, after(graph, gradient), |b| {
+            if let Some(scatter) = &sparse {
+                let [_, indices, updates] = [0, 1, 2].map(|index| b.expr(scatter.input(index)));
+                return Ok(
+                    b.reapply(scatter, &[b.expr(weight), indices, updates * -b.expr(rates[0]).cast(updates.dtype())])
+                );
+            }
             let slots: Exprs = slots.into_iter().map(|slot| b.expr(slot)).collect();
             Ok(optimizer.update(b.expr(weight), &slots, b.expr(gradient), rates.map(|rate| b.expr(rate)), decay).into())
         })?;
@@ -121,6 +129,16 @@ fn add_update(
     }
     next_slots.into_iter().for_each(|slot| graph.add_output("", slot));
     Ok(())
+}
+
+fn scatter_into_zeros(graph: &Graph, mut value: ValueId) -> Option<Node> {
+    let producer = |value| graph.producer(value).map(|id| &graph[id]);
+    while let Some(node) = producer(value).filter(|node| Transpose::of(node).is_some_and(|op| op.is_identity())) {
+        value = node.input(0)?;
+    }
+    let scatter = producer(value).filter(|node| ScatterND::of(node).is_some_and(|op| op.merge == Merge::Add))?;
+    let filling = producer(scatter.input(0)?).filter(|node| Expand::of(node).is_some())?.input(0)?;
+    (graph.constant(filling)?.item::<f64>().ok()? == 0.0).then(|| scatter.clone())
 }
 
 fn clipped<'b>(b: &'b Builder, gradients: &[ValueId], limit: f64) -> Exprs<'b> {

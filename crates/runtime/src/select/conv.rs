@@ -1,6 +1,6 @@
 //! Convolution and pooling, with channels last.
 
-use porcini_kernels::{ConvShape, ConvUse, Pooling, RowsMut};
+use porcini_kernels::{ConvShape, ConvUse, Exactness, Filters, Pooling, RowsMut};
 use porcini_ops::builtin::{AveragePool, Conv, MaxPool, Window, WindowAxis};
 use smallvec::SmallVec;
 
@@ -9,6 +9,7 @@ use super::join::RowKernel;
 use super::prelude::*;
 use super::separable::Block;
 use super::weights::Packed;
+use crate::view::View;
 
 /// A window over one operand.
 pub(super) struct Sliding {
@@ -63,11 +64,13 @@ pub(super) fn select(selector: &mut Selector, id: NodeId, finish: Finish) -> Opt
 pub(super) fn layer(selector: &mut Selector, id: NodeId, finish: Finish) -> Option<Box<dyn RowKernel>> {
     let node = &selector.graph[id];
     let (groups, weight, axes) = (Conv::of(node)?.groups, node.input(1)?, conv_geometry(selector, node)?);
-    let weights = pack(selector, id)
-        .map_or_else(|| Weights::Operand(selector.read(weight)), |packed| Weights::Packed(Box::new(packed)));
+    let weights = match pack(selector, id) {
+        Some(packed) => Weights::Packed(Box::new(packed)),
+        None => Weights::Operand(Unpacked::new(selector, weight, groups), selector.exactness(id)),
+    };
     let (sliding, weight_shape) =
         (Sliding::new(selector, node.input(0)?, &axes), selector.sizes.list(selector.dims(weight)));
-    Some(Box::new(Convolution { sliding, weights, weight_shape, groups, finish }))
+    Some(Box::new(Convolution { sliding, weights, weight_shape, finish }))
 }
 
 pub(super) fn conv_shape(weight_shape: &[usize], groups: usize) -> ConvShape<'_> {
@@ -105,14 +108,51 @@ pub(super) fn pack(selector: &Selector, id: NodeId) -> Option<Packed<kernels::Co
 enum Weights {
     Packed(Box<Packed<kernels::Conv>>),
     /// They are computed by the run, and packed each time.
-    Operand(usize),
+    Operand(Unpacked, Exactness),
+}
+
+/// A convolution's weights as an operand, read in place if their taps step evenly.
+pub(super) struct Unpacked {
+    view: Strided,
+    tap_step: Size,
+    groups: usize,
+}
+
+impl Unpacked {
+    pub(super) fn new(selector: &mut Selector, weight: ValueId, groups: usize) -> Self {
+        let tap_step = |view: &View| {
+            let (channels, kernel) = view.dims.split_at(2);
+            Some(
+                view.reshaped(&[channels, &[Dim::product(kernel)]].concat())
+                    .filter(View::steps_forward)?
+                    .strides()
+                    .swap_remove(2),
+            )
+        };
+        let step = tap_step(&selector.view(weight));
+        let view = selector.read_view(weight, |_| step.is_some());
+        Self { view, tap_step: selector.sizes.size(&step.unwrap_or(Dim::Known(1))), groups }
+    }
+
+    pub(super) fn len(&self, shapes: &Shapes) -> usize {
+        shapes.sizes.count(self.view.shape)
+    }
+
+    pub(super) fn filters<'a>(&self, call: &Call<'a>) -> Filters<'a> {
+        let (sizes, bytes) = (call.shapes.sizes, bytemuck::cast_slice(self.view.floats(call)));
+        let strides = &sizes[self.view.strides];
+        Filters::strided(
+            conv_shape(&sizes[self.view.shape], self.groups),
+            bytes,
+            [strides[0], strides[1], sizes[self.tap_step]],
+        )
+    }
 }
 
 struct Convolution {
     sliding: Sliding,
     weights: Weights,
     weight_shape: List,
-    groups: usize,
     finish: Finish,
 }
 
@@ -125,9 +165,7 @@ impl Kernel for Convolution {
         let window = self.sliding.window(shapes);
         match &self.weights {
             Weights::Packed(packed) => packed.quick.scratch_bytes(&window, cpu.threads()),
-            Weights::Operand(_) => {
-                window.padded_pixels() * shapes.sizes[self.weight_shape][1] * self.groups * size_of::<f32>()
-            }
+            Weights::Operand(..) => 0,
         }
     }
 
@@ -156,14 +194,17 @@ impl RowKernel for Convolution {
                     let direct = packed.direct()?;
                     packed.redo(direct.scratch_bytes(&window, cx.threads()), |cx| run(direct, cx))
                 }),
-                Weights::Operand(index) => {
-                    let conv = kernels::Conv::new(
+                Weights::Operand(weights, exactness) => {
+                    kernels::Conv::once(
                         cx,
-                        conv_shape(weight_shape, self.groups),
-                        call.bytes[*index],
-                        &ConvUse::DIRECT,
+                        weights.filters(call),
+                        &window,
+                        x,
+                        *exactness,
+                        epilogue,
+                        RowsMut::new(out, pitch),
                     );
-                    run(&conv, cx).map_err(|fault| porcini_tensor::error!("{fault}"))
+                    Ok(())
                 }
             }
         })

@@ -1,4 +1,4 @@
-//! Matrix products: by constant weights, which are packed once, and of two values of the run.
+//! Matrix products: by one matrix, which is packed once if it is constant, and of batches.
 
 use std::sync::Arc;
 
@@ -11,19 +11,25 @@ use super::epilogue::Finish;
 use super::join::RowKernel;
 use super::prelude::*;
 use super::weights::Packed;
+use crate::view::View;
 
-/// Whether a node multiplies rows by a constant matrix.
+/// Whether a node multiplies rows by one matrix, which is constant or has more than one row to repay packing it.
 pub(super) fn has_kernel(selector: &Selector, id: NodeId) -> bool {
     let (graph, node) = (selector.graph, &selector.graph[id]);
-    let has_weights =
-        || node.input(1).and_then(|weight| graph.constant(weight)).is_some_and(|weight| weight.rank() == 2);
-    MatMul::of(node).is_some_and(|op| !op.transpose_a) && is_f32(graph, node) && has_weights()
+    let has_rows =
+        || Dim::product(selector.dims(node.outputs[0]).iter().rev().skip(1)).size().is_none_or(|rows| rows > 1);
+    let is_matrix = |weight| selector.dims(weight).len() == 2 && (graph.constant(weight).is_some() || has_rows());
+    MatMul::of(node).is_some_and(|op| !op.transpose_a) && is_f32(graph, node) && node.input(1).is_some_and(is_matrix)
 }
 
 pub(super) fn layer(selector: &mut Selector, id: NodeId, finish: Finish) -> Option<Box<dyn RowKernel>> {
     let (graph, node) = (selector.graph, &selector.graph[id]);
     let (transposed, x, weight) = (MatMul::of(node)?.transpose_b, node.input(0)?, node.input(1)?);
-    let (tensor, key) = (graph.constant(weight)?, (weight, transposed, selector.exactness(id)));
+    let Some(tensor) = graph.constant(weight) else {
+        let (x, weight) = (selector.read(x), selector.read_view(weight, View::steps_forward));
+        return Some(Box::new(Varying { x, weight, transposed, exactness: selector.exactness(id), finish }));
+    };
+    let key = (weight, transposed, selector.exactness(id));
     let pack = move |cx: &Context, tensor: &Tensor, exactness| {
         let (rows, columns) = (tensor.shape()[0], tensor.shape()[1]);
         let (shape, strides) =
@@ -97,6 +103,49 @@ impl RowKernel for Dense {
                     .redo(0, |cx| direct.run(cx, m, Rows::new(x, pitch), epilogue, RowsMut::new(out, out_pitch)))
             })
         })
+    }
+}
+
+/// A layer whose weights are computed by the run, and packed each time.
+struct Varying {
+    x: usize,
+    weight: Strided,
+    transposed: bool,
+    exactness: kernels::Exactness,
+    finish: Finish,
+}
+
+impl Varying {
+    /// The weight's sizes or strides, as `[depth, columns]`.
+    fn oriented(&self, shapes: &Shapes, list: List) -> [usize; 2] {
+        [0, 1].map(|axis| shapes.sizes[list][axis ^ usize::from(self.transposed)])
+    }
+}
+
+impl Kernel for Varying {
+    fn name(&self) -> &'static str {
+        "dense"
+    }
+
+    fn flops(&self, shapes: &Shapes) -> usize {
+        2 * shapes.out_rows() * shapes.sizes.count(self.weight.shape)
+    }
+
+    fn run(&self, call: &Call, cx: &mut Context, out: &mut [u8]) -> Result<()> {
+        self.write(call, cx, floats(out), self.oriented(&call.shapes, self.weight.shape)[1])
+    }
+}
+
+impl RowKernel for Varying {
+    fn write(&self, call: &Call, cx: &mut Context, out: &mut [f32], pitch: usize) -> Result<()> {
+        let [[depth, columns], strides] =
+            [self.weight.shape, self.weight.strides].map(|list| self.oriented(&call.shapes, list));
+        let (weights, x) = ((self.weight.floats(call), strides), Rows::new(call.get(self.x), depth));
+        self.finish.with(call, columns, |epilogue| {
+            let shape = [call.shapes.out_rows(), depth, columns];
+            kernels::Dense::once(cx, weights, shape, x, self.exactness, epilogue, RowsMut::new(out, pitch))
+        });
+        Ok(())
     }
 }
 

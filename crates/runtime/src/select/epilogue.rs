@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::chain::{Chain, Instruction};
 use super::prelude::*;
-use super::{conv, dense, join, quantised};
+use super::{conv, dense, gradient, join, quantised};
 
 /// Whether a node's kernel takes an epilogue.
 fn is_host(selector: &Selector, id: NodeId) -> bool {
@@ -14,6 +14,7 @@ fn is_host(selector: &Selector, id: NodeId) -> bool {
         || conv::has_kernel(selector, id)
         || is_integer_host(selector, id)
         || join::has_kernel(selector, id)
+        || gradient::is_host(selector, id)
 }
 
 /// Integer sums take an epilogue if all that reads them is a conversion to `f32`.
@@ -73,6 +74,7 @@ impl Fusion {
     pub(super) fn select(self, selector: &mut Selector) -> Option<Box<dyn Kernel>> {
         let (host, finish) = (self.host, self.read(selector));
         match &*selector.graph[host].op {
+            _ if gradient::is_host(selector, host) => gradient::select(selector, host, finish),
             builtin::MatMul::NAME => dense::layer(selector, host, finish).map(|layer| layer as _),
             builtin::Concat::NAME => join::select(selector, host, finish),
             builtin::Conv::NAME => conv::select(selector, host, finish),

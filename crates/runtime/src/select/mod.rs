@@ -8,6 +8,7 @@ mod conv;
 mod dense;
 mod elementwise;
 mod epilogue;
+mod gradient;
 mod indexing;
 mod integer;
 mod join;
@@ -77,6 +78,7 @@ const RULES: &[Rule] = &[
     scan::top_k,
     attention::select,
     conv::pool,
+    gradient::max_pool,
     axis::softmax,
     axis::norm,
     axis::reduce,
@@ -93,6 +95,7 @@ pub(crate) fn has_kernel(graph: &Graph, ops: &OpRegistry, node: &Node) -> bool {
     chain::is_supported(graph, ops, node)
         || axis::has_kernel(graph, node)
         || attention::has_kernel(graph, node)
+        || gradient::has_kernel(graph, node)
         || quantised::has_kernel(graph, node)
 }
 

@@ -1,7 +1,7 @@
 //! Puts channels last in convolutions and pools, and carries that layout on for as long as the operators allow.
 
 use porcini_ir::{Attr, Graph, NodeId};
-use porcini_ops::builtin::{AveragePool, Conv, ConvInteger, MaxPool, Transpose};
+use porcini_ops::builtin::*;
 use porcini_ops::{Op, OpRegistry};
 use porcini_tensor::Result;
 
@@ -10,11 +10,19 @@ use super::sink::{sink, source};
 use super::transposes::merge;
 use crate::Rewriter;
 
-const WINDOWED: [&str; 4] = [Conv::NAME, ConvInteger::NAME, MaxPool::NAME, AveragePool::NAME];
+/// For an operator with a window, how many of its first operands are images, and whether its result is one.
+fn images(op: &str) -> Option<(usize, bool)> {
+    match op {
+        Conv::NAME | ConvInteger::NAME | MaxPool::NAME | AveragePool::NAME | ConvInputGradient::NAME => Some((1, true)),
+        MaxPoolGradient::NAME => Some((2, true)),
+        ConvWeightGradient::NAME => Some((2, false)),
+        _ => None,
+    }
+}
 
 /// Inputs and outputs keep their layout. This is not in the pipeline, since the choice belongs to a back end.
 pub(crate) fn prefer_channels_last(graph: &mut Graph, ops: &OpRegistry) -> Result<bool> {
-    if !graph.nodes().any(|(_, node)| WINDOWED.contains(&&*node.op)) {
+    if !graph.nodes().any(|(_, node)| images(&node.op).is_some()) {
         return Ok(false);
     }
     // What this builds is not visited again, so a transposition only ever moves forward.
@@ -35,14 +43,19 @@ fn to_channels_first(rank: usize) -> Option<Transpose> {
 
 fn convert(rw: &mut Rewriter, id: NodeId) -> Option<Result<()>> {
     let is_channels_first = rw[id].attrs.get("channels_last") != Some(&Attr::Bool(true));
-    (WINDOWED.contains(&&*rw[id].op) && is_channels_first).then_some(())?;
+    let (count, gives_image) = images(&rw[id].op).filter(|_| is_channels_first)?;
     let (mut node, to_first) = (rw[id].clone(), to_channels_first(rw.ty(rw.result(id)).rank()?)?);
     node.attrs.set("channels_last", Attr::Bool(true));
-    let ready = source(rw, node.input(0)?, &to_first);
+    let ready: Vec<_> = node.operands().take(count).map(|image| source(rw, image, &to_first)).collect();
     Some(rw.replace_all(id, |b| {
         let mut operands = b.operands(&node);
-        operands[0] = ready.map_or_else(|| operands[0].apply(to_first.inverse()), |x| b.expr(x));
-        Ok(b.reapply(&node, &operands).into_iter().map(|result| result.apply(to_first.clone())).collect())
+        for (operand, ready) in operands.iter_mut().zip(ready) {
+            *operand = ready.map_or_else(|| operand.apply(to_first.inverse()), |x| b.expr(x));
+        }
+        Ok(b.reapply(&node, &operands)
+            .into_iter()
+            .map(|y| if gives_image { y.apply(to_first.clone()) } else { y })
+            .collect())
     }))
 }
 

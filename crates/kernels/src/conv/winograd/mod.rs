@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 pub(super) use self::scheme::Scheme;
 use self::tile::Tiles;
-use super::ConvShape;
+use super::Filters;
 use crate::context::{Blocks, SharedMut};
 use crate::gemm::{
     BLOCK_ROWS, Batches, Finisher, Left, Panels, Product, TILE_ROWS, Weights, Words, add_weighted_rows, narrow_row,
@@ -24,6 +24,8 @@ const BLOCK_FLOATS: usize = 72 * 1024;
 /// Weights up to this size are streamed from L3 by each thread, for a few tiles at a time. Threads share out larger
 /// ones, and take many tiles together.
 const STREAMED_BYTES: usize = 3 << 20;
+/// The floats of each tap that stay in L1 while they are transformed.
+const WEIGHT_PIECE: usize = 512;
 
 /// For each point, a packed matrix of `[chunk, input channel]` by output channel.
 #[derive(Debug)]
@@ -36,18 +38,25 @@ pub(super) struct Winograd {
 }
 
 impl Winograd {
-    pub(super) fn new(cx: &Context, shape: ConvShape, kernel: [usize; 2], bytes: &[u8], scheme: Scheme) -> Self {
+    pub(super) fn new(cx: &Context, filters: Filters, kernel: [usize; 2], scheme: Scheme) -> Self {
+        let shape = filters.shape;
         let panels = Panels::new(cx.isa(), scheme.chunks() * shape.in_channels, shape.out_channels);
         let fill = |out: &mut [f32]| {
-            // Each transformed panel is a weighted sum of the panels of the taps.
-            let plain = super::tiled::unpacked(shape, bytes, |source| source.pack(cx, false));
+            // Each transformed panel is a weighted sum of the panels of the taps, a piece of which serves every point.
+            let (plain, out) = (filters.as_matrices(|source| source.pack(cx, false)), SharedMut::new(out));
             let (stretch, coefficients) = (shape.in_channels * panels.width, coefficients(scheme, kernel));
-            cx.for_each_part(out, stretch, 4 * stretch, |items, out| {
-                for (item, out) in items.zip(out.chunks_exact_mut(stretch)) {
-                    let (chunk, panel) = (item % scheme.chunks(), item / scheme.chunks());
-                    let weights = &coefficients[panel / panels.count() * scheme.chunks() + chunk];
-                    let taps = Rows::new(&plain.words()[panel % panels.count() * plain.panels.panel_len()..], stretch);
-                    dispatch!(cx.isa(), V => add_weighted_rows::<V>(weights, taps, out));
+            let per_panel = stretch.div_ceil(WEIGHT_PIECE);
+            cx.for_each_range(panels.count() * per_panel, 2 * WEIGHT_PIECE * coefficients.len(), |items, _| {
+                for (panel, start) in items.map(|item| (item / per_panel, item % per_panel * WEIGHT_PIECE)) {
+                    let taps = Rows::new(&plain.words()[panel * plain.panels.panel_len() + start..], stretch);
+                    for (index, weights) in coefficients.iter().enumerate() {
+                        let (point, chunk) = (index / scheme.chunks(), index % scheme.chunks());
+                        let first = (point * panels.count() + panel) * panels.panel_len() + chunk * stretch + start;
+                        // SAFETY: each item has its own piece of each point's panel.
+                        let out = unsafe { out.slice(first..first + WEIGHT_PIECE.min(stretch - start)) };
+                        out.fill(0.0);
+                        dispatch!(cx.isa(), V => add_weighted_rows::<V>(weights, taps, out));
+                    }
                 }
             });
         };

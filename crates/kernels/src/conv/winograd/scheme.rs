@@ -10,6 +10,8 @@ const BYTES_PER_CYCLE: f64 = 4.5;
 /// The cycles that one element takes to go through the transform of one axis, and to be narrowed.
 const TRANSFORM_CYCLES: f64 = 0.3;
 const NARROWING_CYCLES: f64 = 0.5;
+/// The cycles that one tap adds to one transformed weight.
+const WEIGHT_CYCLES: f64 = 0.15;
 /// Transformed weights are larger, so a transform must cost less than this share of the direct sum.
 const WORTHWHILE: f64 = 0.87;
 
@@ -88,20 +90,24 @@ impl Scheme {
             _ => (8192 / inputs.min(outputs)).max(8),
         };
         let len = |axis: usize| usage.output[axis].unwrap_or_else(|| guess(axis));
+        let (images, repacking) =
+            usage.once_for.map_or((1, 0.0), |images| (images, WEIGHT_CYCLES * (height * width) as f64));
         let product = |rows: usize, depth: usize, is_narrow: bool| {
             let weights = (depth * outputs) as f64;
             let (sums, bytes) = (weights * rows.max(TILE_ROWS / 2) as f64, weights * if is_narrow { 2.0 } else { 4.0 });
             (sums / RATES[usize::from(is_narrow)]).hypot(bytes / BYTES_PER_CYCLE)
         };
         let cost = |scheme: &Self| {
-            let tiles: usize = (0..2).map(|axis| scheme.axes[axis].tiles(len(axis), usage.dilations[axis])).product();
+            let tiles = images
+                * (0..2).map(|axis| scheme.axes[axis].tiles(len(axis), usage.dilations[axis])).product::<usize>();
             let (depth, passes) = (scheme.chunks() * inputs, scheme.axes.iter().filter(|axis| axis.size > 1).count());
             let narrowing = if scheme.is_narrow { NARROWING_CYCLES * (depth + 64) as f64 } else { 0.0 };
             let transforms = tiles as f64 * (TRANSFORM_CYCLES * (passes * (depth + outputs + 32)) as f64 + narrowing);
-            scheme.points() as f64 * (product(tiles, depth, scheme.is_narrow) + transforms)
+            scheme.points() as f64
+                * (product(tiles, depth, scheme.is_narrow) + transforms + repacking * (depth * outputs) as f64)
         };
         let taps = height * width * inputs;
-        let direct = product(len(0) * len(1), taps, usage.exactness.narrows(taps, outputs));
+        let direct = product(images * len(0) * len(1), taps, usage.exactness.narrows(taps, outputs));
         let narrow = usage.exactness.narrows(inputs, outputs).then(|| Self::all([height, width], true));
         let schemes = Self::all([height, width], false).into_iter().chain(narrow.into_iter().flatten());
         schemes.min_by(|a, b| cost(a).total_cmp(&cost(b))).filter(|best| cost(best) < WORTHWHILE * direct)
