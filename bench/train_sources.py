@@ -36,7 +36,7 @@ def folded(name: str) -> nn.Module:
                 setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
                 setattr(parent, norm_name, getattr(norm, "act", nn.Identity()))  # timm's may hold the activation.
     assert not any(isinstance(module, nn.BatchNorm2d) for module in network.modules())
-    return network
+    return network.requires_grad_()  # A bias that folding makes is frozen.
 
 
 def minilm() -> nn.Module:

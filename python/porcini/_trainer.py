@@ -125,6 +125,10 @@ class Trainer:
         """The mean loss of a batch, and its gradient by each trained weight. No weight changes."""
         return self._engine.gradients(inputs, _labels(labels))
 
+    def profile(self, inputs: Arrays, labels: ArrayLike | None = None, runs: int = 10) -> _porcini.Profile:
+        """Times each kernel of a step on this batch, with nothing changed."""
+        return self._engine.profile(inputs, _labels(labels), runs)
+
     def apply(self, gradients: Arrays) -> None:
         """Makes one update from a gradient for each trained weight."""
         self._engine.apply(gradients)

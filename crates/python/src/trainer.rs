@@ -11,6 +11,7 @@ use porcini::{Name, Tensor};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
+use crate::diagnosis::Profile;
 use crate::error::{InvalidError, exception, guarded, wrong_type};
 use crate::inputs::with_tensors;
 use crate::model::Model;
@@ -170,6 +171,15 @@ impl Trainer {
     ) -> PyResult<(f64, Bound<'py, PyDict>)> {
         let (loss, gradients) = self.on_batch(inputs, labels, train::Trainer::gradients)?;
         Ok((loss, array::into_dict(inputs.py(), gradients)?))
+    }
+
+    fn profile(
+        &mut self,
+        inputs: &Bound<'_, PyAny>,
+        labels: Option<&Bound<'_, PyAny>>,
+        runs: usize,
+    ) -> PyResult<Profile> {
+        self.on_batch(inputs, labels, |trainer, inputs, labels| trainer.profile(inputs, labels, runs)).map(Profile)
     }
 
     fn apply(&mut self, gradients: &Bound<'_, PyAny>) -> PyResult<()> {

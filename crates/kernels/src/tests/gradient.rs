@@ -41,8 +41,9 @@ fn convolution_gradients() {
                 conv_input_gradient(&machine.cx(), &window, filters, &dy, Exactness::Direct, epilogue, out.data)
             });
             machine.assert_close(&out, &dx, 1e-4, ("input", shape, window));
-            let out = by_weight
-                .run(|epilogue, out| conv_weight_gradient(&machine.cx(), &window, shape, [&x, &dy], epilogue, out.data));
+            let out = by_weight.run(|epilogue, out| {
+                conv_weight_gradient(&machine.cx(), &window, shape, [&x, &dy], epilogue, out.data)
+            });
             machine.assert_close(&out, &dw, 2e-4, ("weight", shape, window));
         }
     });
@@ -53,7 +54,8 @@ fn the_first_largest_element_takes_a_pool_s_gradient() {
     for_each_seed(150, |rng, machines| {
         let ceil_mode = rng.bool();
         let (batch, channels, axes) = (rng.usize(1..4), pick(rng, &[1, 3, 16, 37]), random_axes(rng, ceil_mode));
-        let (taps, len) = (taps(batch, &axes), batch * channels * axes.iter().map(|axis| axis.input).product::<usize>());
+        let (taps, len) =
+            (taps(batch, &axes), batch * channels * axes.iter().map(|axis| axis.input).product::<usize>());
         // Few different values, so that there are ties.
         let x: Vec<_> = noise(rng, len).iter().map(|x| (x * 3.0).round() + 0.0).collect();
         let (dy, mut expected) = (noise(rng, taps.len() * channels), vec![0.0; len]);

@@ -11,7 +11,8 @@ use super::forward::Forms;
 use super::network::{Network, Variable};
 use super::program::Job;
 use super::state::{Snapshot, is_finite};
-use crate::{Model, Outputs, Profile, TensorInfo};
+use crate::trace::trace_non_finite;
+use crate::{Model, NonFinite, Outputs, Profile, TensorInfo};
 
 /// Each has packed the frozen weights for itself, so few are kept.
 const MAX_PROGRAMS: usize = 6;
@@ -288,7 +289,16 @@ impl Trainer {
         if let Some(previous) = self.previous.take_if(|_| was_better) {
             (self.current, self.summed) = (previous, 0);
         }
-        error!(NotFinite: "the loss is not finite; the weights are those after {} updates", self.steps())
+        // An update is spoilt by its gradients, and a loss by the way forward.
+        let job = if was_better { Job::Gradients } else { Job::Evaluate }(batch.forms.clone());
+        let origin = self.trace(job, batch).ok().flatten().map(|origin| format!(" ({origin})")).unwrap_or_default();
+        error!(NotFinite: "the loss is not finite{origin}; the weights are those after {} updates", self.steps())
+    }
+
+    fn trace(&mut self, job: Job, batch: &Batch) -> Result<Option<NonFinite>> {
+        let program = self.program(job)?;
+        let operands = self.operands(&program, &self.current, batch, [])?;
+        trace_non_finite(&program.compiler, &program.compiled.optimised, &operands)
     }
 }
 
