@@ -6,7 +6,7 @@ mod integer;
 mod narrow;
 mod separable;
 mod tiled;
-mod winograd;
+pub(crate) mod winograd;
 
 use self::depthwise::Depthwise;
 pub use self::filters::Filters;
@@ -60,6 +60,19 @@ impl ConvUse {
         output: [None; 2],
         once_for: None,
     };
+
+    /// One run over this window.
+    pub(crate) fn once(shape: ConvShape, window: &Window, exactness: Exactness) -> Self {
+        let [depth, height, width] = window.axes;
+        Self {
+            exactness,
+            has_unit_strides: shape.kernel.len() <= 2 && window.axes.iter().all(|axis| axis.stride == 1),
+            is_unpadded: window.axes.iter().all(|axis| axis.pad_before == 0 && axis.pad_after == 0),
+            dilations: [height.dilation, width.dilation],
+            output: [Some(height.output), Some(width.output)],
+            once_for: Some(window.batch * depth.output),
+        }
+    }
 }
 
 /// A convolution's weights, packed once for the kernel that suits them, on one instruction set.
@@ -100,15 +113,7 @@ impl Conv {
         epilogue: &Epilogue,
         out: RowsMut,
     ) {
-        let [depth, height, width] = window.axes;
-        let usage = ConvUse {
-            exactness,
-            has_unit_strides: filters.shape.kernel.len() <= 2 && window.axes.iter().all(|axis| axis.stride == 1),
-            is_unpadded: window.axes.iter().all(|axis| axis.pad_before == 0 && axis.pad_after == 0),
-            dilations: [height.dilation, width.dilation],
-            output: [Some(height.output), Some(width.output)],
-            once_for: Some(window.batch * depth.output),
-        };
+        let usage = ConvUse::once(filters.shape, window, exactness);
         exactness.for_one_call(window.output_pixels()).or_direct(|exactness| {
             let conv = Self::packing(&cx.for_one_call(), filters, &ConvUse { exactness, ..usage });
             let mut scratch = cx.borrow(conv.scratch_bytes(window, cx.threads()) / size_of::<f32>());

@@ -2,12 +2,13 @@
 
 use std::ops::Range;
 
+use crate::conv::winograd::{self, Scheme};
 use crate::conv::{needs_padding, pad, padded_size};
 use crate::gemm::{Batches, Finisher, Left, Panels, Product, Unpacked, Words};
 use crate::isa::dispatch;
 use crate::layout::{check_len, coalesce, even_piece, pieces, share, volume};
 use crate::simd::*;
-use crate::{Context, ConvShape, Epilogue, Reduction, RowsMut, Window, reduce};
+use crate::{Context, ConvShape, ConvUse, Epilogue, Exactness, Reduction, RowsMut, Window, reduce};
 
 /// Up to this many weights, each thread sums part of the batch for all of them. More are shared out instead.
 const FEW_WEIGHTS: usize = 48 * 1024;
@@ -25,6 +26,7 @@ pub fn conv_weight_gradient(
     window: &Window,
     shape: ConvShape,
     [x, dy]: [&[f32]; 2],
+    exactness: Exactness,
     epilogue: &Epilogue,
     out: &mut [f32],
 ) {
@@ -40,6 +42,16 @@ pub fn conv_weight_gradient(
         .all(|axis| axis.kernel == 1 && axis.stride == 1 && axis.pad_before == 0 && axis.input == axis.output);
     let window = &if is_pointwise { Window { batch: window.output_pixels(), ..Window::dense(1) } } else { *window };
     let (sums, is_depthwise) = (Sums { window, shape, x, dy }, groups == in_channels && groups == out_channels);
+    let usage =
+        ConvUse::once(shape, window, if exactness == Exactness::Direct { exactness } else { Exactness::Transformed });
+    if let Some(scheme) =
+        Scheme::choose(shape, window.axes.map(|axis| axis.kernel), &usage).filter(|_| !x.is_empty() && !dy.is_empty())
+    {
+        let finisher = Finisher::new(epilogue, result, RowsMut::new(out, out_channels));
+        if winograd::weight_gradient(cx, (scheme, window), [in_channels, out_channels], [x, dy], &finisher).is_ok() {
+            return;
+        }
+    }
     if x.is_empty() || dy.is_empty() {
         out.fill(0.0);
     } else if is_depthwise {

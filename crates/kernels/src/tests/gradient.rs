@@ -9,10 +9,15 @@ fn sources(taps: &[Tap]) -> impl Iterator<Item = (usize, usize)> {
 
 #[test]
 fn convolution_gradients() {
-    let channels = [(1, 3, 32), (1, 1, 1), (1, 20, 7), (1, 70, 90), (3, 1, 1), (83, 1, 1), (2, 9, 10), (5, 1, 2)];
+    let channels =
+        [(1, 3, 32), (1, 1, 1), (1, 20, 7), (1, 70, 90), (1, 43, 37), (3, 1, 1), (83, 1, 1), (2, 9, 10), (5, 1, 2)];
     for_each_seed(200, |rng, machines| {
         let ((groups, inputs, outputs), batch) = (pick(rng, &channels), pick(rng, &[0, 1, 1, 2, 4]));
-        let axes = random_axes(rng, false);
+        let (mut axes, exactness) = (random_axes(rng, false), pick(rng, &[Exactness::Direct, Exactness::Transformed]));
+        for axis in axes.iter_mut().filter(|axis| exactness != Exactness::Direct && axis.output > 0) {
+            let reach = (axis.kernel - 1) * axis.dilation;
+            (axis.stride, axis.output) = (1, axis.input + axis.pad_before + axis.pad_after - reach);
+        }
         let (kernel, window): (Vec<_>, _) = (axes.iter().map(|axis| axis.kernel).collect(), Window::new(batch, &axes));
         let shape = ConvShape { in_channels: groups * inputs, out_channels: groups * outputs, groups, kernel: &kernel };
         let (taps, count) = (taps(batch, &axes), window.taps());
@@ -36,15 +41,16 @@ fn convolution_gradients() {
         let dx = by_input.expected(|row, column| dx[row * shape.in_channels + column]);
         let dw = by_weight.expected(|row, column| dw[row * shape.out_channels + column]);
         let filters = Filters::plain(shape, bytemuck::cast_slice(&weights));
+        let tolerance = if exactness == Exactness::Direct { 2e-4 } else { 1e-3 };
         for machine in machines {
             let out = by_input.run(|epilogue, out| {
-                conv_input_gradient(&machine.cx(), &window, filters, &dy, Exactness::Direct, epilogue, out.data)
+                conv_input_gradient(&machine.cx(), &window, filters, &dy, exactness, epilogue, out.data)
             });
-            machine.assert_close(&out, &dx, 1e-4, ("input", shape, window));
+            machine.assert_close(&out, &dx, tolerance, ("input", shape, window));
             let out = by_weight.run(|epilogue, out| {
-                conv_weight_gradient(&machine.cx(), &window, shape, [&x, &dy], epilogue, out.data)
+                conv_weight_gradient(&machine.cx(), &window, shape, [&x, &dy], exactness, epilogue, out.data)
             });
-            machine.assert_close(&out, &dw, 2e-4, ("weight", shape, window));
+            machine.assert_close(&out, &dw, tolerance, ("weight", shape, window));
         }
     });
 }

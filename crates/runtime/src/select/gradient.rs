@@ -63,7 +63,14 @@ pub(super) fn select(selector: &mut Selector, id: NodeId, finish: Finish) -> Opt
             exactness: selector.exactness(id),
             finish,
         }),
-        None => boxed(ByWeight { sliding, is_dense: axes.is_empty(), dy: selector.read(other), groups, finish }),
+        None => boxed(ByWeight {
+            sliding,
+            is_dense: axes.is_empty(),
+            dy: selector.read(other),
+            groups,
+            exactness: selector.exactness(id),
+            finish,
+        }),
     }
 }
 
@@ -107,6 +114,7 @@ struct ByWeight {
     is_dense: bool,
     dy: usize,
     groups: usize,
+    exactness: Exactness,
     finish: Finish,
 }
 
@@ -140,6 +148,7 @@ impl Kernel for ByWeight {
                 &self.window(shapes),
                 shape,
                 operands.map(|index| call.get(index)),
+                self.exactness,
                 epilogue,
                 floats(out),
             )

@@ -1,6 +1,7 @@
 //! Winograd's convolution, along one axis or two. Tiles of the input are transformed, multiplied point by point with
 //! transformed weights as ordinary matrix products, and transformed back, for a fraction of the multiplications.
 
+mod gradient;
 mod scheme;
 mod tile;
 mod transform;
@@ -8,7 +9,8 @@ mod transform;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-pub(super) use self::scheme::Scheme;
+pub(crate) use self::gradient::weight_gradient;
+pub(crate) use self::scheme::Scheme;
 use self::tile::Tiles;
 use super::Filters;
 use crate::context::{Blocks, SharedMut};
@@ -100,7 +102,7 @@ impl Winograd {
     }
 
     fn tiles<'a>(&'a self, window: &Window) -> Tiles<'a> {
-        Tiles::new(self.scheme, window, &self.zeros, self.weights.panels.columns)
+        Tiles::new(self.scheme, window, &self.zeros, [self.in_channels, self.weights.panels.columns])
     }
 
     fn depth(&self) -> usize {

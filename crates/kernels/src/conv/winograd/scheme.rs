@@ -53,7 +53,7 @@ impl Tiling {
 
 /// The transforms along the height and the width, and whether the products are narrow.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(in crate::conv) struct Scheme {
+pub(crate) struct Scheme {
     pub(super) axes: [Tiling; 2],
     pub(super) is_narrow: bool,
 }
@@ -76,11 +76,7 @@ impl Scheme {
     }
 
     /// The cheapest scheme, if any beats the direct sum.
-    pub(in crate::conv) fn choose(
-        shape: ConvShape,
-        [depth, height, width]: [usize; 3],
-        usage: &ConvUse,
-    ) -> Option<Self> {
+    pub(crate) fn choose(shape: ConvShape, [depth, height, width]: [usize; 3], usage: &ConvUse) -> Option<Self> {
         let (inputs, outputs) = (shape.in_channels, shape.out_channels);
         let suits = usage.exactness != Exactness::Direct && usage.has_unit_strides && shape.groups == 1 && depth == 1;
         (suits && inputs.min(outputs) >= 8 && height.max(width) <= 32).then_some(())?;

@@ -37,17 +37,24 @@ pub(super) struct Tiles<'a> {
     images: usize,
     axes: [WindowAxis; 2],
     counts: [usize; 2],
+    /// At least a pixel of whatever is read.
     zeros: &'a [f32],
+    in_channels: usize,
     out_channels: usize,
 }
 
 impl<'a> Tiles<'a> {
-    pub(super) fn new(scheme: Scheme, window: &Window, zeros: &'a [f32], out_channels: usize) -> Self {
+    pub(super) fn new(
+        scheme: Scheme,
+        window: &Window,
+        zeros: &'a [f32],
+        [in_channels, out_channels]: [usize; 2],
+    ) -> Self {
         let [depth, height, width] = window.axes;
         assert!(depth.input == depth.output && depth.pad_before == 0, "the weights were transformed for two axes");
         let axes = [height, width];
         let counts = [0, 1].map(|axis| scheme.axes[axis].tiles(axes[axis].output, axes[axis].dilation));
-        Self { scheme, images: window.batch * depth.input, axes, counts, zeros, out_channels }
+        Self { scheme, images: window.batch * depth.input, axes, counts, zeros, in_channels, out_channels }
     }
 
     pub(super) fn count(&self) -> usize {
@@ -73,7 +80,7 @@ impl<'a> Tiles<'a> {
     /// # Safety
     /// `x` must be the window's input, and `points` must hold a row of all the chunks' channels for each point.
     pub(super) unsafe fn read(&self, isa: Isa, tile: usize, x: &[f32], points: &mut [f32], pitch: usize) {
-        let ((image, starts), [inner, outer], channels) = (self.locate(tile), self.roles(), self.zeros.len());
+        let ((image, starts), [inner, outer], channels) = (self.locate(tile), self.roles(), self.in_channels);
         let [along, across] = [inner, outer].map(|axis| self.scheme.axes[axis].size);
         let steps = [self.axes[1].input * channels, channels];
         let image = x.as_ptr().wrapping_add(image * self.axes[0].input * steps[0]);
@@ -100,6 +107,39 @@ impl<'a> Tiles<'a> {
                         let from: [_; MAX_SIZE] = std::array::from_fn(|line| to.wrapping_add(line * step).cast_const());
                         with_size!(across, SIZE => transform::inputs::<V, SIZE>(&from, to, step, slab.len()));
                     }
+                }
+            }
+        });
+    }
+
+    /// The transpose of [`write`](Self::write): takes a tile of `dy` to rows of `points`, which lie `pitch` apart.
+    ///
+    /// # Safety
+    /// `dy` must be shaped as the window's output, and `points` must hold a row of its channels for each point.
+    pub(super) unsafe fn read_cotangent(&self, isa: Isa, tile: usize, dy: &[f32], points: &mut [f32], pitch: usize) {
+        let ((image, starts), [inner, outer], channels) = (self.locate(tile), self.roles(), self.out_channels);
+        let [along, across] = [inner, outer].map(|axis| self.scheme.axes[axis]);
+        let steps = [self.axes[1].output * channels, channels];
+        let image = dy.as_ptr().wrapping_add(image * self.axes[0].output * steps[0]);
+        let offset = |axis: usize, index: usize| {
+            let at = starts[axis] + index * self.axes[axis].dilation;
+            (at < self.axes[axis].output).then(|| at * steps[axis])
+        };
+        let offsets: [_; MAX_SIZE] = std::array::from_fn(|index| offset(inner, index));
+        dispatch!(isa, V => for slab in pieces(0..channels, SLAB) {
+            let (first, step) = (points.as_mut_ptr().wrapping_add(slab.start), along.size * pitch);
+            // SAFETY: each source is a pixel of the image or the zeros, and the caller vouches for the rows.
+            unsafe {
+                for line in 0..across.outputs() {
+                    let line_offset = offset(outer, line);
+                    let pixel = |own: Option<usize>| own.zip(line_offset).map_or(self.zeros.as_ptr(), |(a, b)| image.wrapping_add(a + b + slab.start));
+                    let (from, to) = (offsets.map(pixel), first.add(line * step));
+                    with_size!(along.size, SIZE => transform::cotangents::<V, SIZE>(&from[..along.outputs()], to, pitch, slab.len()));
+                }
+                for column in 0..if across.size > 1 { along.size } else { 0 } {
+                    let to = first.add(column * pitch);
+                    let from: [_; MAX_SIZE] = std::array::from_fn(|line| to.wrapping_add(line * step).cast_const());
+                    with_size!(across.size, SIZE => transform::cotangents::<V, SIZE>(&from[..across.outputs()], to, step, slab.len()));
                 }
             }
         });

@@ -116,6 +116,41 @@ pub(super) unsafe fn outputs<V: Vector, const SIZE: usize>(
     probe
 }
 
+/// The transpose of [`outputs`]: turns results of `len` channels into `SIZE` rows that start at `to`, `step` apart.
+///
+/// # Safety
+/// All of those must be in bounds. A row may be the result of the same index, but may overlap no other.
+#[inline(always)]
+pub(super) unsafe fn cotangents<V: Vector, const SIZE: usize>(
+    from: &[*const f32],
+    to: *mut f32,
+    step: usize,
+    len: usize,
+) {
+    let pairs = SIZE / 2 - 1;
+    for_each_vector!(V, span in len => {
+        let mut m = [V::of(0.0); SIZE];
+        for i in 0..SIZE - 2 {
+            if i < from.len() {
+                // SAFETY: the caller vouches for the results.
+                let y = unsafe { V::read_up_to(from[i].add(span.start), span.len()) };
+                (m[0], m[SIZE - 1]) = (if i == 0 { y } else { m[0] }, y);
+                for pair in 0..pairs {
+                    let at = 2 * pair + 1 + i % 2;
+                    m[at] = y.mul_add(V::of(const { powers(SIZE) }[pair][i]), m[at]);
+                }
+            }
+        }
+        for pair in 0..pairs {
+            (m[2 * pair + 1], m[2 * pair + 2]) = (m[2 * pair + 1] + m[2 * pair + 2], m[2 * pair + 1] - m[2 * pair + 2]);
+        }
+        for i in 0..SIZE {
+            // SAFETY: the caller vouches for the rows.
+            unsafe { m[i].write_up_to(to.add(i * step + span.start), span.len()) };
+        }
+    });
+}
+
 const fn powers(size: usize) -> [[f32; MAX_SIZE]; 3] {
     let (mut powers, mut at) = ([[1.0; MAX_SIZE]; 3], 0);
     while at < points(size).len() * (MAX_SIZE - 1) {
