@@ -3,6 +3,8 @@
 //! A format's versions and quirks end here. This crate knows nothing of passes or kernels.
 
 mod detect;
+pub mod flat;
+pub mod idioms;
 pub mod native;
 pub mod npy;
 pub mod onnx;

@@ -28,6 +28,7 @@ use self::scope::Scope;
 use self::tensor::{TensorReader, declared_type};
 use self::translate::{Translate, Translations};
 pub use self::value::{read_value, value_name};
+use crate::idioms::UnknownOperators;
 use crate::{Imported, Metadata, ModelFile, Variant};
 
 /// The versions of the `ai.onnx` operator set that Porcini reads.
@@ -139,14 +140,14 @@ impl Importer<'_> {
 
     /// Lists every operator that has no translation, so that users do not meet them one at a time.
     fn check_operators(&self, graph: &GraphProto) -> Result<()> {
-        let mut unknown = BTreeMap::<String, Vec<&str>>::new();
+        let mut unknown = UnknownOperators::default();
         let (mut pending, mut called) = (vec![&graph.node], BTreeSet::new());
         while let Some(nodes) = pending.pop() {
             for node in nodes {
                 pending.extend(node.subgraphs().map(|graph| &graph.node));
                 let name = qualified_name(node);
                 match (self.operator(&name), self.functions.called_by(node)) {
-                    (None, None) => unknown.entry(name).or_default().push(node.label()),
+                    (None, None) => unknown.add(name, node.label()),
                     (None, Some(function)) if called.insert((name.clone(), &node.overload)) => {
                         pending.push(&function.node)
                     }
@@ -154,12 +155,6 @@ impl Importer<'_> {
                 }
             }
         }
-        let describe = |(op, nodes): (&String, &Vec<&str>)| match nodes[..] {
-            [only] => format!("{} (node {only:?})", op.escape_debug()),
-            _ => format!("{} ({} nodes, such as {:?})", op.escape_debug(), nodes.len(), nodes[0]),
-        };
-        let listed = unknown.iter().map(describe).collect::<Vec<_>>().join(", ");
-        ensure!(unknown.is_empty(), Unsupported: "unsupported operators: {listed}");
-        Ok(())
+        unknown.check()
     }
 }

@@ -1,6 +1,7 @@
 //! Activation functions.
 
 use super::prelude::*;
+pub(super) use crate::idioms::elu;
 
 pub(super) const TABLE: Table = &[
     ("Celu", |n| n.attr_or("alpha", 1.0).and_then(|alpha| formula(n, |x| elu(x / alpha, 1.0) * alpha))),
@@ -12,7 +13,7 @@ pub(super) const TABLE: Table = &[
     ("HardSwish", |n| n.apply(HardSwish {})),
     ("LeakyRelu", |n| n.apply(LeakyRelu { alpha: n.attr_or("alpha", 0.01)? })),
     ("Mish", |n| formula(n, |x| x * x.apply(Softplus {}).tanh())),
-    ("PRelu", |n| formula(n, |x| x.less(x.like(0.0)).select(x * n.input(1).widened(), x))),
+    ("PRelu", |n| formula(n, |x| idioms::prelu(x, n.input(1).widened()))),
     ("Relu", |n| n.apply(Relu {})),
     ("Selu", selu),
     ("Shrink", shrink),
@@ -45,13 +46,6 @@ fn gelu(n: &OnnxNode) -> Result<Gelu> {
 
 pub(super) fn swish(x: Expr<'_>, alpha: f64) -> Expr<'_> {
     if alpha == 1.0 { x.apply(Silu {}) } else { x * (x * alpha).sigmoid() }
-}
-
-/// Below zero, `e^x - 1` is `2t / (1 + |t|)` with `t = tanh(x / 2)`. That stays accurate near zero, and finite above
-/// it, where a gradient would otherwise be zero times infinity.
-pub(super) fn elu(x: Expr<'_>, alpha: f64) -> Expr<'_> {
-    let t = (x * 0.5).tanh();
-    x.less(x.like(0.0)).select(t * (2.0 * alpha) / (t.abs() + 1.0), x)
 }
 
 fn selu<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {

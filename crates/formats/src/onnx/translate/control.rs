@@ -1,11 +1,12 @@
 //! Control flow. What a subgraph reads by name from outside becomes an explicit operand.
 
-use porcini_ir::{Dim, Graph};
-use porcini_ops::Builder;
+use porcini_ir::Graph;
 use porcini_tensor::ErrorKind;
 
 use super::container::{item, pack};
 use super::prelude::*;
+use crate::idioms::sizeless;
+pub(super) use crate::idioms::{build_loop, result_types, types};
 
 pub(super) const TABLE: Table = &[("If", branch), ("Loop", repeat)];
 
@@ -84,38 +85,5 @@ pub(super) fn loop_body(
         }
         n.allow_second_reading()?;
         carried = next;
-    }
-}
-
-/// Adds a [`Loop`] whose region `step` builds.
-pub(super) fn build_loop<'b>(
-    b: &'b Builder<'b>,
-    trips: Expr<'b>,
-    condition: Expr<'b>,
-    carried: &[Expr<'b>],
-    captures: &[Expr<'b>],
-    step: impl for<'r> FnOnce(&[Expr<'r>]) -> Result<Exprs<'r>>,
-) -> Result<Exprs<'b>> {
-    let header = [Type::fixed(DType::I64, &[]), Type::fixed(DType::Bool, &[])];
-    let inputs = header.into_iter().chain(types(carried).map(|ty| sizeless(&ty))).chain(types(captures));
-    let region = b.region(inputs.map(Some), step)?;
-    Ok(b.apply_all(Loop { carried: carried.len() }, &[&[trips, condition], carried, captures].concat(), vec![region]))
-}
-
-pub(super) fn types(values: &[Expr]) -> impl Iterator<Item = Type> {
-    values.iter().map(|value| value.ty())
-}
-
-pub(super) fn result_types(graph: &Graph) -> impl Iterator<Item = Type> {
-    graph.outputs().iter().map(|output| graph.ty(output.value).clone())
-}
-
-/// Sizes may change from one iteration to the next. Inference finds those that do not.
-fn sizeless(ty: &Type) -> Type {
-    let dims = ty.dims.as_ref().map(|dims| dims.iter().map(|_| Dim::Unknown).collect());
-    Type {
-        dims,
-        items: ty.items.as_ref().map(|items| items.iter().map(sizeless).collect()),
-        ..Type::unranked(ty.dtype)
     }
 }

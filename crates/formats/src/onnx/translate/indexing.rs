@@ -1,6 +1,7 @@
 //! Gathering, scattering, searching and masking.
 
 use super::prelude::*;
+use crate::idioms::diagonals;
 
 pub(super) const TABLE: Table = &[
     ("Compress", compress),
@@ -44,8 +45,7 @@ fn top_k<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     n.ignore(&["sorted"]);
     let (x, axis) = (n.input(0), n.attr_or("axis", -1)?);
     let k = if n.opset >= 10 { n.input(1) } else { n.b.ints(&[n.attr("k")?]) };
-    let indices = x.apply_with(ArgTopK { axis, smallest: !n.attr_or("largest", true)? }, &[k]);
-    all([x.apply_with(GatherElements { axis }, &[indices]), indices])
+    all(idioms::top_k(x, k, ArgTopK { axis, smallest: !n.attr_or("largest", true)? }))
 }
 
 /// The operand and its axis, or else the operand as a list.
@@ -72,27 +72,17 @@ fn reverse_sequence<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
         matches!((batch, time), (0, 1) | (1, 0)),
         "the batch and time axes must be 0 and 1, not {batch} and {time}"
     );
-    let rank = x.rank()? as i64;
-    let (lengths, step) = (along(n.input(1), batch, rank), along(x.size(time).count_up(), time, rank));
-    let source = step.less(lengths).select(lengths - 1.0 - step, step);
-    one(x.apply_with(GatherElements { axis: time }, &[source.expand(x.shape())]))
+    one(idioms::reverse_sequence(x, n.input(1), batch, time)?)
 }
 
 fn one_hot<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     let [indices, depth, values] = n.first();
-    let (mut indices, depth, rank) = (indices.cast(DType::I64), depth.cast(DType::I64).only(), indices.rank()? + 1);
-    let axis = axis_index(n.attr_or("axis", -1)?, rank)? as i64;
+    let (mut indices, depth) = (indices.cast(DType::I64), depth.cast(DType::I64).only());
     if n.opset >= 11 {
         indices = indices.less(indices.like(0.0)).select(indices + depth, indices);
     }
-    let is_hot = indices.unsqueeze(&[axis]).equal(along(depth.count_up(), axis, rank as i64));
     let values = values.reshape(&[n.b.ints(&[2])]);
-    one(is_hot.select(values.at(0, 1), values.at(0, 0)))
-}
-
-/// For each place in the last two axes, how far above the main diagonal it lies.
-fn diagonals(x: Expr<'_>) -> Expr<'_> {
-    x.size(-1).count_up() - x.size(-2).count_up().unsqueeze(&[1])
+    one(idioms::one_hot(indices, depth, n.attr_or("axis", -1)?, values.at(0, 1), values.at(0, 0))?)
 }
 
 fn eye_like<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {

@@ -103,9 +103,6 @@ mod prelude {
     pub(super) use super::support::*;
     pub(super) use super::{OnnxNode, Table};
 
-    /// A slice's end that is past any axis.
-    pub(super) const END: i64 = i64::MAX;
-
     /// `x` as a matrix whose rows are the axes before `axis`.
     pub(super) fn flatten(x: Expr<'_>, axis: i64) -> Expr<'_> {
         x.reshape(&[x.sizes(0, axis), x.sizes(axis, END)].map(Expr::product))

@@ -108,13 +108,8 @@ fn mean_variance_norm<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
 }
 
 fn local_response_norm<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
-    /// Each neighbour is a term of the formula.
-    const MAX_SIZE: i64 = 1024;
     let (x, size) = (n.input(0).widened(), n.attr::<i64>("size")?);
-    ensure!((1..=MAX_SIZE).contains(&size), "`size` must be from 1 to {MAX_SIZE}, not {size}");
-    let squares = pad_axis(square(x), 1, [(size - 1) / 2, size / 2].map(|count| n.b.ints(&[count])), x.like(0.0))?;
-    let neighbour = |i: i64| squares.slice_between(1, n.b.ints(&[i]), x.size(1) + i as f64);
-    let sum = (1..size).fold(neighbour(0), |sum, i| sum + neighbour(i));
+    let sum = idioms::neighbour_sums(square(x), 1, size)?;
     let base = sum * (n.attr_or("alpha", 1e-4)? / size as f64) + n.attr_or("bias", 1.0)?;
     one((x / base.pow(x.like(n.attr_or("beta", 0.75)?))).cast(n.input(0).dtype()))
 }

@@ -2,6 +2,7 @@
 
 use super::nn::conv_op;
 use super::prelude::*;
+use crate::idioms::{Amounts, resize_axes};
 
 pub(super) const TABLE: Table = &[("ConvTranspose", conv_transpose), ("Resize", resize), ("Upsample", upsample)];
 
@@ -41,13 +42,6 @@ fn conv_transpose<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     n.apply(ConvTranspose { strides, dilations, crops, groups: conv.groups })
 }
 
-/// The operands that say how much to resize, of which an empty one is as good as absent.
-struct Amounts<'b> {
-    scales: Expr<'b>,
-    sizes: Expr<'b>,
-    region: Expr<'b>,
-}
-
 /// Upsample, and Resize in opset 10, have no choice of alignment.
 fn upsample<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     let scales = match n.attr::<Option<Vec<f64>>>("scales")? {
@@ -62,7 +56,7 @@ fn upsample<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     let attrs = porcini_ir::Attrs::default().with("axis", &0i64).with("interpolation", &interpolation);
     let op = ResizeAxis::from_attrs(&attrs.with("alignment", &Alignment::Asymmetric))?;
     let absent = Expr::absent(n.b);
-    resize_axes(n.input(0), None, &Amounts { scales, sizes: absent, region: absent }, &op)
+    one(resize_axes(n.input(0), None, &Amounts { scales, sizes: absent, region: absent }, &op)?)
 }
 
 fn interpolation(n: &OnnxNode, nearest: Interpolation) -> Result<Interpolation> {
@@ -102,52 +96,5 @@ fn resize<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
         };
         (amounts.scales, amounts.sizes) = (scale.expand(sizes.shape()), (scale * own + 0.5).floor().cast(DType::I64));
     }
-    resize_axes(x, axes, &amounts, &op)
-}
-
-fn resize_axes<'b>(x: Expr<'b>, axes: Option<Vec<i64>>, amounts: &Amounts<'b>, op: &ResizeAxis) -> Result<Exprs<'b>> {
-    let Amounts { scales, sizes, region } = *amounts;
-    let listed = sizes.given().or(scales.given()).ok_or_else(|| error!("needs `scales` or `sizes`"))?.ty().count();
-    let axes = match axes {
-        Some(axes) => axes,
-        None => Vec::from_iter(
-            0..x.rank().or_else(|error| listed.size().ok_or(error))?.min(porcini_tensor::MAX_RANK) as i64,
-        ),
-    };
-    let (b, count) = (x.builder(), axes.len() as i64);
-    ensure!(listed.equals(&count.into()) != Some(false), "{listed} scales or sizes do not fit {count} axes");
-    let mut y = if op.is_nearest() {
-        x
-    } else if x.dtype().is_float() {
-        x.widened()
-    } else {
-        x.cast(DType::F32)
-    };
-    // The last axis goes first, while there is least to compute.
-    for (i, axis) in (0..count).rev().zip(axes.into_iter().rev()) {
-        let entry = |list: Expr<'b>, at: &[i64]| list.given().map_or(list, |list| list.gather(0, b.ints(at)));
-        let (own, scale, region) = (x.size(axis), entry(scales, &[i]), entry(region, &[i, count + i]));
-        let size = entry(sizes, &[i]).given().unwrap_or_else(|| scaled_size(own, scale));
-        let is_same = own.equal(size).ty().elements().is_some_and(|same| same.iter().all(|same| same.is(1)));
-        let is_unscaled = scale.is_absent() || number(scale) == Some(1.0);
-        if !(is_same && is_unscaled && region.is_absent() && op.alignment != Alignment::TfHalfPixelForNn) {
-            y = y.apply_with(ResizeAxis { axis, ..op.clone() }, &[size, scale, region]);
-        }
-    }
-    one(if y.dtype().is_float() && x.dtype().is_int() { saturated(y.apply(Round {}), x.dtype()) } else { y }
-        .cast(x.dtype()))
-}
-
-fn number(x: Expr) -> Option<f64> {
-    x.ty().as_constant()?.item().ok()
-}
-
-/// `floor(size * scale)`, in integers where that is exact, so that the size stays symbolic.
-fn scaled_size<'b>(size: Expr<'b>, scale: Expr<'b>) -> Expr<'b> {
-    match number(scale).and_then(|scale| {
-        (0..7).map(|shift| (scale * f64::from(1 << shift), 1 << shift)).find(|(top, _)| top.fract() == 0.0)
-    }) {
-        Some((top, bottom)) if top < 65536.0 => size * top / f64::from(bottom),
-        _ => (size.cast(DType::F32) * scale.cast(DType::F32)).floor().cast(DType::I64),
-    }
+    one(resize_axes(x, axes, &amounts, &op)?)
 }

@@ -7,7 +7,7 @@ pub(super) const TABLE: Table = &[
     ("Concat", |n| n.apply(Concat { axis: n.attr("axis")? })),
     ("Constant", constant),
     ("ConstantOfShape", constant_of_shape),
-    ("DepthToSpace", depth_to_space),
+    ("DepthToSpace", |n| one(blocks(n)?.depth_to_space(n.input(0))?)),
     ("Expand", |n| n.apply(Expand {})),
     ("Flatten", flatten_at_axis),
     ("Identity", |n| one(n.input(0))),
@@ -17,7 +17,7 @@ pub(super) const TABLE: Table = &[
     ("Shape", shape),
     ("Size", |n| one(n.input(0).shape().apply(ReduceProd { keep_dims: false }))),
     ("Slice", slice),
-    ("SpaceToDepth", space_to_depth),
+    ("SpaceToDepth", |n| one(blocks(n)?.space_to_depth(n.input(0))?)),
     ("Split", split),
     ("Squeeze", squeeze),
     ("Tile", |n| n.apply(Tile {})),
@@ -89,21 +89,7 @@ fn split<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     let (x, axis, sizes) = (n.input(0), n.attr_or("axis", 0)?, n.ints_operand("split", 1, 13)?);
     let count = n.output_count();
     ensure!(n.attr_or("num_outputs", count)? == count, "`num_outputs` is not the {count} outputs that the node has");
-    let fits = sizes.is_absent() || sizes.ty().count().size().is_none_or(|len| len == count);
-    ensure!(fits && count > 0, "cannot split into {count} outputs by the sizes {}", sizes.ty());
-    let equal_share = (x.size(axis) + (count - 1) as f64) / count as f64;
-    let (mut parts, mut start) = (Exprs::new(), n.b.ints(&[0]));
-    for i in 0..count as i64 {
-        let end = start + sizes.given().map_or(equal_share, |sizes| sizes.slice(0, i, i + 1));
-        parts.push(x.slice_between(axis, start, end));
-        start = end;
-    }
-    if let (Some(_), Some([total]), Some([size])) =
-        (sizes.given(), start.ty().elements().as_deref(), x.size(axis).ty().elements().as_deref())
-    {
-        ensure!(total.equals(size) != Some(false), "the parts add up to {total}, but axis {axis} has size {size}");
-    }
-    Ok(parts)
+    idioms::split(x, axis, sizes, count)
 }
 
 fn pad<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
@@ -123,29 +109,9 @@ fn pad<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     one(x.apply_with(Pad { mode: n.attr_or("mode", PadMode::Constant)? }, &[pads, value]))
 }
 
-/// The side of a block, and whether a channel's block lies together in the depth.
-fn blocks<'b>(n: &OnnxNode<'b>) -> Result<(Expr<'b>, bool)> {
-    let side = n.attr::<i64>("blocksize")?;
-    ensure!(side > 0, "`blocksize` must be positive, not {side}");
-    Ok((n.b.ints(&[side]), n.choice("mode", &[("DCR", false), ("CRD", true)])?))
-}
-
-fn depth_to_space<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
-    let (x, (side, by_channel)) = (with_rank(n.input(0), 4)?, blocks(n)?);
-    let [batch, channels, height, width] = [x.size(0), x.size(1) / side / side, x.size(2), x.size(3)];
-    let blocks = match by_channel {
-        true => x.reshape(&[batch, channels, side, side, height, width]).transpose([0, 1, 4, 2, 5, 3]),
-        false => x.reshape(&[batch, side, side, channels, height, width]).transpose([0, 3, 4, 1, 5, 2]),
-    };
-    one(blocks.reshape(&[batch, channels, height * side, width * side]))
-}
-
-fn space_to_depth<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
-    let (x, (side, by_channel)) = (with_rank(n.input(0), 4)?, blocks(n)?);
-    let [batch, channels, height, width] = [x.size(0), x.size(1), x.size(2) / side, x.size(3) / side];
-    let order = if by_channel { [0, 1, 3, 5, 2, 4] } else { [0, 3, 5, 1, 2, 4] };
-    let blocks = x.reshape(&[batch, channels, height, side, width, side]).transpose(order);
-    one(blocks.reshape(&[batch, channels * side * side, height, width]))
+fn blocks(n: &OnnxNode) -> Result<idioms::Blocks> {
+    let by_channel = n.choice("mode", &[("DCR", false), ("CRD", true)])?;
+    Ok(idioms::Blocks { side: n.attr("blocksize")?, by_channel, channels_last: false })
 }
 
 fn centre_crop_or_pad<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
