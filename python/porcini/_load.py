@@ -17,8 +17,9 @@ def load(
     path_or_bytes: str | os.PathLike[str] | bytes | bytearray | memoryview,
     threads: SupportsIndex | None = None,
     precision: str = "f32",
-    *,
+    key: bytes | bytearray | memoryview | str | None = None,
     registry: "Registry | None" = None,
+    *,
     shapes: Mapping[str, Sequence[int]] | None = None,
     isa: str | None = None,
 ) -> _porcini.Model:
@@ -28,6 +29,7 @@ def load(
         path_or_bytes: The path of a model file, or the file's contents.
         threads: How many threads a run computes on. By default, as many as this process may use.
         precision: The arithmetic to compute in.
+        key: The key of an encrypted file. Text stands for its UTF-8 bytes.
         registry: The operators and passes. By default, the built-ins.
         shapes: Inputs whose shapes are fixed while loading, by name.
         isa: The instruction set: "portable", "avx2" or "avx512". By default, the one that the environment variable
@@ -36,7 +38,7 @@ def load(
     tables = getattr(registry, "_tables", registry)
     if not isinstance(tables, _porcini.Registry | None):
         raise _wrong_type("registry must be a porcini.Registry or None", registry)
-    return compile_source(_source(path_or_bytes), tables, threads, precision, isa, shapes)
+    return compile_source(_source(path_or_bytes), tables, threads, precision, isa, shapes, key)
 
 
 def compile_source(
@@ -46,12 +48,21 @@ def compile_source(
     precision: object,
     isa: object,
     shapes: object = None,
+    key: object = None,
 ) -> _porcini.Model:
     if not isinstance(precision, str):
         raise _wrong_type("precision must be a str", precision)
     if not isinstance(isa, str | None):
         raise _wrong_type("isa must be a str or None", isa)
-    return _porcini.load(source, _thread_count(threads), precision, isa, tables, _shapes(shapes))
+    return _porcini.load(source, _thread_count(threads), precision, isa, tables, _shapes(shapes), key_bytes(key))
+
+
+def key_bytes(key: object) -> bytes | None:
+    if isinstance(key, bytes | bytearray | memoryview):
+        return bytes(key)
+    if not isinstance(key, str | None):
+        raise _wrong_type("key must be bytes, a str or None", key)
+    return None if key is None else key.encode(errors="surrogateescape")
 
 
 def _source(path_or_bytes: object) -> str | bytes:

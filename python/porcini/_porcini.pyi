@@ -33,6 +33,7 @@ def load(
     isa: str | None,
     registry: Registry | None,
     shapes: Sequence[tuple[str, Sequence[int]]],
+    key: bytes | None,
 ) -> Model: ...
 def run_command(args: Sequence[str]) -> int: ...
 

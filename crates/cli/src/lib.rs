@@ -9,6 +9,7 @@ mod failure;
 mod generate;
 mod images;
 mod inputs;
+mod key;
 mod model_args;
 mod pipeline_args;
 mod plugins;

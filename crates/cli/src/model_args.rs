@@ -9,6 +9,7 @@ use porcini::{Isa, Model, Options, Precision};
 use crate::PythonLoader;
 use crate::config::Config;
 use crate::failure::Result;
+use crate::key::KeyArgs;
 use crate::plugins::PluginArgs;
 
 #[derive(clap::Args)]
@@ -28,6 +29,9 @@ pub struct OptionArgs {
 
     #[command(flatten)]
     plugins: PluginArgs,
+
+    #[command(flatten)]
+    key: KeyArgs,
 }
 
 #[derive(clap::Args, Default)]
@@ -53,7 +57,8 @@ impl ModelArgs {
 
 impl OptionArgs {
     pub fn options(&self, python: Option<PythonLoader>) -> Result<Options> {
-        Ok(Options { registry: Some(Arc::new(self.plugins.registry(python)?)), ..self.machine.options() })
+        let registry = Some(Arc::new(self.plugins.registry(python)?));
+        Ok(Options { registry, key: self.key.key()?, ..self.machine.options() })
     }
 }
 

@@ -3,8 +3,10 @@
 //! A format's versions and quirks end here. This crate knows nothing of passes or kernels.
 
 mod detect;
+mod encrypted;
 pub mod flat;
 pub mod idioms;
+mod key;
 pub mod native;
 pub mod npy;
 pub mod onnx;
@@ -18,6 +20,7 @@ use porcini_ir::{Graph, Name, Type};
 use porcini_ops::OpRegistry;
 use porcini_tensor::{FileBytes, Result};
 
+pub use crate::key::Key;
 pub use crate::replace::write_file;
 
 /// A model's file, whatever its format, with any that it keeps weights in. It can be imported again and again.
@@ -29,7 +32,14 @@ pub struct ModelFile {
 impl ModelFile {
     /// `path` is where the file is, and is needed only for weights kept beside it.
     pub fn new(bytes: FileBytes, path: Option<&Path>) -> Self {
-        Self { bytes, external: onnx::ExternalData::new(path) }
+        Self { bytes, external: onnx::ExternalData::new(path, None) }
+    }
+
+    /// The same for a file that may be encrypted. One that is not needs no key, and ignores it.
+    pub fn with_key(bytes: FileBytes, path: Option<&Path>, key: Option<&Key>) -> Result<Self> {
+        // Weights beside an encrypted model are encrypted too.
+        let external = onnx::ExternalData::new(path, key.filter(|_| encrypted::has_signature(bytes.bytes())).cloned());
+        Ok(Self { bytes: encrypted::opened(bytes, key)?, external })
     }
 
     /// Reads the model.

@@ -34,7 +34,7 @@ pub use io::{Outputs, TensorInfo};
 pub use model::Model;
 pub use options::{Options, PassObserver, PassReport, Precision};
 pub use porcini_formats::onnx::operators as onnx_operators;
-pub use porcini_formats::{Metadata, npy, safetensors, write_file};
+pub use porcini_formats::{Key, Metadata, npy, safetensors, write_file};
 pub use porcini_ir::{self as ir, Dim, Name};
 pub use porcini_ops as ops;
 pub use porcini_runtime::{Isa, LayerProfile, Profile, StepProfile};

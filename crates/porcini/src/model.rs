@@ -59,7 +59,7 @@ impl Model {
                 options.observer.as_ref(),
             );
         }
-        let file = ModelFile::new(bytes, path);
+        let file = ModelFile::with_key(bytes, path, options.key.as_ref())?;
         let imported = file.import(compiler.ops(), &Variant::default())?;
         Self::new(imported, compiler, Some(Variants::new(file)), None, options.observer.as_ref())
     }

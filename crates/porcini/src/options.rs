@@ -9,7 +9,7 @@ use porcini_ir::{Graph, Name};
 use porcini_runtime::{Cpu, Exactness, Isa};
 use porcini_tensor::{Error, Result, error};
 
-use crate::Registry;
+use crate::{Key, Registry};
 
 /// The settings of [`Model::load`](crate::Model::load). The defaults suit most uses.
 #[derive(Clone, Default)]
@@ -20,6 +20,8 @@ pub struct Options {
     pub precision: Precision,
     /// The instruction set. The default is what the environment variable `PORCINI_ISA` names, or else the CPU's best.
     pub isa: Option<Isa>,
+    /// The key of an encrypted file. A file that is not encrypted ignores it.
+    pub key: Option<Key>,
     /// The operators and passes. The default is the built-ins.
     pub registry: Option<Arc<Registry>>,
     /// Inputs whose shapes are fixed while loading. A symbolic size that this settles is fixed wherever it occurs.

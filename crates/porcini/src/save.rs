@@ -50,7 +50,8 @@ impl Model {
         }
         let compiler = Compiler::new(options)?;
         let optimised = || {
-            let mut model = ModelFile::new(bytes, Some(source)).import(compiler.ops(), &Variant::default())?;
+            let file = ModelFile::with_key(bytes, Some(source), options.key.as_ref())?;
+            let mut model = file.import(compiler.ops(), &Variant::default())?;
             shapes::fix(&mut model, &compiler)?;
             model.graph = compiler.optimise(&model.graph, &compiler.passes(), options.observer.as_ref())?;
             let outputs = TensorInfo::outputs_of(&model.graph, &model.declared_outputs);

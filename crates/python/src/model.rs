@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use porcini::{ErrorKind, GradientOf, Name, Options, Tensor};
+use porcini::{ErrorKind, GradientOf, Key, Name, Options, Tensor};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyDict, PyString};
@@ -225,6 +225,7 @@ pub enum Source<'py> {
 
 /// The work of `porcini.load`, which has checked the types of the arguments.
 #[pyfunction]
+#[expect(clippy::too_many_arguments, reason = "they are those of the Python function")]
 pub fn load(
     py: Python<'_>,
     source: Source<'_>,
@@ -233,13 +234,14 @@ pub fn load(
     isa: Option<&str>,
     registry: Option<&Registry>,
     shapes: Vec<(String, Vec<usize>)>,
+    key: Option<&[u8]>,
 ) -> PyResult<Model> {
     guarded(|| {
         let isa = isa.map(parse_option).transpose()?;
         let shapes = shapes.into_iter().map(|(name, shape)| (name.into(), shape)).collect();
         let registry = registry.map(Registry::snapshot);
-        let options =
-            Options { threads, precision: parse_option(precision)?, isa, registry, shapes, ..Options::default() };
+        let (precision, key) = (parse_option(precision)?, key.map(Key::new));
+        let options = Options { threads, precision, isa, key, registry, shapes, ..Options::default() };
         let model = match source {
             Source::Graph(editor) => {
                 let mut graph = editor.finished()?;

@@ -7,6 +7,7 @@ use porcini::{Model, Options};
 
 use crate::config::Config;
 use crate::failure::Result;
+use crate::key::KeyArgs;
 use crate::model_args::MachineArgs;
 use crate::pipeline_args::PipelineArgs;
 use crate::shapes::Shapes;
@@ -42,6 +43,9 @@ pub struct Settings {
 
     #[command(flatten)]
     machine: MachineArgs,
+
+    #[command(flatten)]
+    key: KeyArgs,
 }
 
 impl Compile {
@@ -64,6 +68,6 @@ impl Settings {
         configured.retain(|(name, _)| shapes.iter().all(|(given, _)| given != name));
         shapes.extend(configured);
         let observer = progress::observer(self.dump_ir.or(config.path("compile", "dump_ir")?));
-        Ok(Options { shapes, observer: Some(observer), ..self.machine.options() })
+        Ok(Options { shapes, key: self.key.key()?, observer: Some(observer), ..self.machine.options() })
     }
 }

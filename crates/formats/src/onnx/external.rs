@@ -8,16 +8,18 @@ use porcini_tensor::{Context, FileBytes, Result, ensure, error};
 use rustc_hash::FxHashMap;
 
 use super::proto::Entry;
+use crate::{Key, encrypted};
 
 /// The data files of one model, each opened once.
 pub(crate) struct ExternalData {
     model: Option<PathBuf>,
+    key: Option<Key>,
     files: Mutex<FxHashMap<String, FileBytes>>,
 }
 
 impl ExternalData {
-    pub(crate) fn new(model: Option<&Path>) -> Self {
-        Self { model: model.map(Path::to_owned), files: Mutex::default() }
+    pub(crate) fn new(model: Option<&Path>, key: Option<Key>) -> Self {
+        Self { model: model.map(Path::to_owned), key, files: Mutex::default() }
     }
 
     /// The file that a tensor's entries name, and the `size` bytes of it that they point at.
@@ -29,6 +31,11 @@ impl ExternalData {
         let location = entry("location").ok_or_else(|| error!("its external data has no location"))?;
         let (offset, length) = (number("offset", 0)?, number("length", size)?);
         ensure!(length == size, "it needs {size} bytes, but its external length is {length}");
+        self.part(location, offset, size)
+    }
+
+    /// A file in the model's folder, and `size` bytes of it.
+    pub(crate) fn part(&self, location: &str, offset: usize, size: usize) -> Result<(FileBytes, Bytes)> {
         let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);
         if !files.contains_key(location) {
             files.insert(location.to_owned(), self.open(location).at(|| format!("external data {location:?}"))?);
@@ -51,6 +58,7 @@ impl ExternalData {
         let is_beside_real_model = target.parent() == model.canonicalize()?.parent();
         ensure!(target.starts_with(&folder) || is_beside_real_model, "a link leads out of the model's folder");
         ensure!(target.is_file(), "it is not a regular file");
-        FileBytes::open(&target)
+        let file = FileBytes::open(&target)?;
+        self.key.as_ref().map_or_else(|| Ok(file.clone()), |key| encrypted::decrypt(file.bytes(), key))
     }
 }

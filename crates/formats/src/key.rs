@@ -1,0 +1,52 @@
+//! The secret that opens an encrypted file.
+
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use porcini_tensor::{Context, Result, ensure};
+use zeroize::Zeroizing;
+
+/// The key of an encrypted file. It is wiped when dropped, and never printed.
+#[derive(Clone)]
+pub struct Key(Zeroizing<Vec<u8>>);
+
+impl Key {
+    /// The key's bytes, or their hexadecimal digits. A line end after either does no harm.
+    pub fn new(bytes: impl Into<Vec<u8>>) -> Self {
+        Self(Zeroizing::new(bytes.into()))
+    }
+
+    /// The key that a file or a pipe holds.
+    pub fn read(path: impl AsRef<Path>) -> Result<Self> {
+        const MAX_LEN: usize = 1024;
+        // A buffer that grew would leave copies behind.
+        let (path, mut key) = (path.as_ref(), Self::new(Vec::with_capacity(2 * MAX_LEN)));
+        File::open(path).and_then(|file| file.take(MAX_LEN as u64).read_to_end(&mut key.0)).at(|| path.display())?;
+        ensure!(key.0.len() < MAX_LEN, "{}: this file is too long to be a key", path.display());
+        Ok(key)
+    }
+
+    /// What it may stand for, in the order to try. Only the file can tell: 32 hexadecimal digits are also 32 bytes.
+    pub(crate) fn readings(&self) -> impl Iterator<Item = Zeroizing<Vec<u8>>> {
+        let line = self.0.strip_suffix(b"\n").map(|line| line.strip_suffix(b"\r").unwrap_or(line));
+        let as_bytes = [Some(&self.0[..]), line].into_iter().flatten().map(|bytes| Zeroizing::new(bytes.to_vec()));
+        as_bytes.chain(from_hexadecimal(self.0.trim_ascii()))
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Key(..)")
+    }
+}
+
+fn from_hexadecimal(digits: &[u8]) -> Option<Zeroizing<Vec<u8>>> {
+    let (pairs, []) = digits.as_chunks::<2>() else { return None };
+    let mut bytes = Zeroizing::new(Vec::with_capacity(pairs.len()));
+    for &[high, low] in pairs {
+        bytes.push((char::from(high).to_digit(16)? * 16 + char::from(low).to_digit(16)?) as u8);
+    }
+    Some(bytes)
+}
