@@ -277,3 +277,22 @@ def test_a_convolutional_model_learns_new_labels(precision):
     for _ in range(60):
         trainer.step(batch, labels)
     assert_same(trainer.model.run(batch)["probabilities"].argmax(1), labels.astype(np.int64))
+
+
+def test_an_embedding_table_is_updated_by_its_rows_and_can_go_back():
+    table, ids, labels = random(5, 3, seed=6), np.array([1, -1, 1, 3]), np.array([0, 1, 2, 0])
+    nodes = [node("Gather", ["table", "ids"], ["y"])]
+    model = porcini.load(build(nodes, [value("ids", ["N"], np.int64)], [value("y", ["N", 3])], {"table": table}))
+    trainer, expected = porcini.Trainer(model, lr=0.5), table.astype(float)
+    for _ in range(3):
+        trainer.step({"ids": ids}, labels)
+        np.subtract.at(expected, ids, 0.5 * cross_entropy(expected[ids], labels)[1])
+        assert_near(trainer.parameters, {"table": expected})
+
+    trainer = porcini.Trainer(model, loss="mse", lr=1e38)
+    trainer.step({"ids": ids}, np.full((4, 3), 1e5, np.float32))
+    assert_same(trainer.parameters["table"], table)
+    with pytest.raises(porcini.NotFiniteError, match="after 0 updates"):
+        trainer.step({"ids": ids}, np.zeros((4, 3), np.float32))
+    assert_same(trainer.parameters["table"], table)
+    assert_same(model.run({"ids": ids})["y"], table[ids])

@@ -15,7 +15,7 @@ use self::narrow::Narrow;
 pub use self::separable::Separable;
 use self::tiled::Tiled;
 pub(crate) use self::tiled::{needs_padding, pad, padded_size};
-use self::winograd::{Scheme, Winograd};
+use self::winograd::{Scheme, Winograd, fleeting};
 use crate::gemm::Finisher;
 use crate::layout::{check_len, volume};
 use crate::{Context, Dense, Epilogue, Exactness, NotFinite, Rows, RowsMut, Window};
@@ -115,7 +115,16 @@ impl Conv {
     ) {
         let usage = ConvUse::once(filters.shape, window, exactness);
         exactness.for_one_call(window.output_pixels()).or_direct(|exactness| {
-            let conv = Self::packing(&cx.for_one_call(), filters, &ConvUse { exactness, ..usage });
+            let (shape, usage) = (filters.shape, ConvUse { exactness, ..usage });
+            let scheme = Scheme::choose(shape, window.axes.map(|axis| axis.kernel), &usage);
+            if let Some(scheme) = scheme.filter(|&scheme| fleeting::suits(scheme, shape) && window.output_pixels() > 0)
+            {
+                window.check_input(x, shape.in_channels);
+                let out = RowsMut::new(out.data, out.pitch);
+                let finisher = Finisher::new(epilogue, [window.output_pixels(), shape.out_channels], out);
+                return fleeting::convolve(cx, (scheme, window), filters, x, &finisher);
+            }
+            let conv = Self::packing(&cx.for_one_call(), filters, &usage);
             let mut scratch = cx.borrow(conv.scratch_bytes(window, cx.threads()) / size_of::<f32>());
             conv.run(&mut cx.with_scratch(scratch.floats_mut()), window, x, epilogue, RowsMut::new(out.data, out.pitch))
         });
@@ -129,7 +138,7 @@ impl Conv {
         let method = if Depthwise::suits(cx.isa(), shape) {
             Method::Depthwise(Depthwise::new(cx, filters))
         } else if let Some(scheme) = Scheme::choose(shape, kernel, usage) {
-            Method::Winograd(Winograd::new(cx, filters, [kernel[1], kernel[2]], scheme))
+            Method::Winograd(Winograd::new(cx, filters, scheme))
         } else if is_narrow && kernel == [1; 3] && groups == 1 && usage.has_unit_strides && usage.is_unpadded {
             Method::Pointwise(Dense::new(
                 cx,
@@ -152,7 +161,7 @@ impl Conv {
         let (ConvShape { in_channels, out_channels, .. }, kernel) = (shape, [shape.kernel[0], shape.kernel[1]]);
         let methods = Scheme::all(kernel, is_narrow)
             .into_iter()
-            .map(|scheme| Method::Winograd(Winograd::new(cx, Filters::plain(shape, weights), kernel, scheme)));
+            .map(|scheme| Method::Winograd(Winograd::new(cx, Filters::plain(shape, weights), scheme)));
         methods.map(|method| Self { in_channels, out_channels, kernel: [1, kernel[0], kernel[1]], method }).collect()
     }
 

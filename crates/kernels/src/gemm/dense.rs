@@ -35,14 +35,7 @@ impl Dense {
         strides: [usize; 2],
         exactness: Exactness,
     ) -> Self {
-        let source = Unpacked {
-            bytes: &[],
-            matrices: &[],
-            segments: &[],
-            reverses_segments: false,
-            rows: (k, strides[0]),
-            columns: (n, strides[1]),
-        };
+        let source = Unpacked::matrix(&[], (k, strides[0]), (n, strides[1]));
         Self { weights: source.pack_from(cx, exactness.narrows(k, n), bytes), depth: k }
     }
 

@@ -129,7 +129,11 @@ pub(crate) struct Unpacked<'a> {
     pub(crate) columns: Axis,
 }
 
-impl Unpacked<'_> {
+impl<'a> Unpacked<'a> {
+    pub(crate) fn matrix(bytes: &'a [u8], rows: Axis, columns: Axis) -> Self {
+        Self { bytes, matrices: &[], segments: &[], reverses_segments: false, rows, columns }
+    }
+
     /// Packs the matrices into new memory.
     pub(crate) fn pack(&self, cx: &Context, is_narrow: bool) -> Weights {
         self.pack_from(cx, is_narrow, || self.bytes)

@@ -42,10 +42,12 @@ unsafe fn add_to<V: Vector>(to: *mut f32, lanes: usize, share: V) {
 impl Shares for Listed<'_> {
     #[inline(always)]
     unsafe fn add<V: Vector>(&self, pixel: usize, taps: &Taps, channels: usize, dx: *mut f32) {
-        for &(tap, at) in taps {
-            let shares = &self.0[(pixel * self.1 + tap) * channels..][..channels];
-            for_each_vector!(V, span in channels => {
-                // SAFETY: the caller vouches for the tap's channels.
+        // Neighbouring taps are added as one, which fills the vectors where there are few channels.
+        for run in taps.chunk_by(|a, b| (a.0 + 1, a.1 + channels) == *b) {
+            let (tap, at) = run[0];
+            let shares = &self.0[(pixel * self.1 + tap) * channels..][..run.len() * channels];
+            for_each_vector!(V, span in shares.len() => {
+                // SAFETY: the caller vouches for the taps' channels.
                 unsafe { add_to(dx.add(at + span.start), span.len(), V::load(&shares[span])) }
             });
         }
@@ -118,13 +120,17 @@ pub(super) unsafe fn spread(
         } else {
             pixels
         });
+        let mut listed = None;
         dispatch!(isa, V => for column in 0..width.output {
-            taps.clear();
-            for z in line.depth_taps.clone() {
-                for y in line.height_taps.clone() {
-                    let (first_tap, first_pixel) = ((z * height.kernel + y) * width.kernel, line.source(z, y));
-                    for x in width.taps(column) {
-                        taps.push((first_tap + x, (first_pixel + width.source(column, x)) * channels));
+            let across = width.taps(column);
+            if listed.replace(across.clone()).is_some_and(|listed| listed == across) {
+                taps.iter_mut().for_each(|(_, at)| *at += width.stride * channels);
+            } else {
+                taps.clear();
+                for z in line.depth_taps.clone() {
+                    for y in line.height_taps.clone() {
+                        let (first_tap, first_pixel) = ((z * height.kernel + y) * width.kernel, line.source(z, y));
+                        taps.extend(across.clone().map(|x| (first_tap + x, (first_pixel + width.source(column, x)) * channels)));
                     }
                 }
             }

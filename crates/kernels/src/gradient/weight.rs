@@ -15,6 +15,8 @@ const FEW_WEIGHTS: usize = 48 * 1024;
 /// The floats of the operands that one thread keeps in L2, and that all keep in L3.
 const OWN_FLOATS: usize = 48 * 1024;
 const COMMON_FLOATS: usize = 2 << 20;
+/// With this many channels on both sides, a pointwise product repays copying its left operand into panels.
+const WIDE: usize = 128;
 /// The vectors of channels that a depthwise gradient sums side by side.
 const CHAINS: usize = 4;
 
@@ -106,7 +108,9 @@ impl Sums<'_> {
         let ([image_len, result_len], is_padded) =
             ([self.x.len(), self.dy.len()].map(|len| len / self.window.batch), needs_padding(&one));
         let at_once = even_piece(images.len(), (budget / (image_len + result_len)).max(1));
-        let padded_len = if is_padded { one.padded_pixels() * in_channels } else { 0 };
+        let packs_left =
+            one == Window::dense(1) && groups == 1 && inputs.min(outputs) >= WIDE && inputs.is_multiple_of(MAX_LANES);
+        let padded_len = if is_padded || packs_left { one.padded_pixels() * in_channels } else { 0 };
         let most = Panels::new(cx.isa(), at_once * one.output_pixels(), outputs).len(groups);
         let mut scratch = cx.borrow(most + at_once * padded_len);
         let (packed, padded) = scratch.floats_mut().split_at_mut(most);
@@ -114,8 +118,9 @@ impl Sums<'_> {
         for some in pieces(images.clone(), at_once) {
             let (window, mut x) = (Window { batch: some.len(), ..one }, &self.x[some.start * image_len..]);
             let mut size = window.axes.map(|axis| axis.input);
+            let (padded, copy) =
+                padded[..some.len() * padded_len].split_at_mut(if is_padded { some.len() * padded_len } else { 0 });
             if is_padded {
-                let padded = &mut padded[..some.len() * padded_len];
                 pad(cx, &window, in_channels, padded, |first, out| {
                     out.copy_from_slice(&x[first * in_channels..][..out.len()])
                 });
@@ -123,24 +128,22 @@ impl Sums<'_> {
             }
             let panels = Panels::new(cx.isa(), window.output_pixels(), outputs);
             let packed = &mut packed[..panels.len(groups)];
-            let (bytes, rows) =
-                (bytemuck::cast_slice(&self.dy[some.start * result_len..]), (panels.depth, out_channels));
-            Unpacked {
-                bytes,
-                matrices: &[(groups, outputs)],
-                segments: &[],
-                reverses_segments: false,
-                rows,
-                columns: (outputs, 1),
-            }
-            .pack_into(cx, panels, packed);
+            let dy = bytemuck::cast_slice(&self.dy[some.start * result_len..]);
+            let matrix = Unpacked::matrix(dy, (panels.depth, out_channels), (outputs, 1));
+            Unpacked { matrices: &[(groups, outputs)], ..matrix }.pack_into(cx, panels, packed);
 
             let pitches = [size[1] * size[2] * in_channels, size[2] * in_channels, in_channels];
             let axes = || window.axes.into_iter().zip(pitches);
-            let rows = coalesce(axes().map(|(axis, pitch)| (axis.kernel, axis.dilation * pitch)).chain([(inputs, 1)]));
+            let mut rows =
+                coalesce(axes().map(|(axis, pitch)| (axis.kernel, axis.dilation * pitch)).chain([(inputs, 1)]));
             let pixels = axes().map(|(axis, pitch)| (axis.output, axis.stride * pitch));
             let mut segments = coalesce([(some.len(), volume(&size) * in_channels)].into_iter().chain(pixels));
-            let (depth, step) = segments.pop().unwrap_or((1, 1));
+            let (depth, mut step) = segments.pop().unwrap_or((1, 1));
+            if packs_left {
+                let left = Panels { isa: cx.isa(), depth, columns: inputs, width: MAX_LANES };
+                Unpacked::matrix(bytemuck::cast_slice(x), (depth, inputs), (inputs, 1)).pack_into(cx, left, copy);
+                (x, rows, step) = (copy, coalesce([(left.count(), left.panel_len()), (left.width, 1)]), left.width);
+            }
             let product = Product {
                 left: Left { data: x, rows: &rows, segments: &segments, depth, step },
                 panels,

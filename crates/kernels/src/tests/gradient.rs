@@ -18,41 +18,72 @@ fn convolution_gradients() {
             let reach = (axis.kernel - 1) * axis.dilation;
             (axis.stride, axis.output) = (1, axis.input + axis.pad_before + axis.pad_after - reach);
         }
-        let (kernel, window): (Vec<_>, _) = (axes.iter().map(|axis| axis.kernel).collect(), Window::new(batch, &axes));
-        let shape = ConvShape { in_channels: groups * inputs, out_channels: groups * outputs, groups, kernel: &kernel };
-        let (taps, count) = (taps(batch, &axes), window.taps());
-        let pixels = batch * axes.iter().map(|axis| axis.input).product::<usize>();
-        let [x, dy, weights] =
-            [pixels * shape.in_channels, taps.len() * shape.out_channels, shape.out_channels * inputs * count]
-                .map(|len| noise(rng, len));
+        check(rng, machines, (groups, inputs, outputs), batch, &axes, exactness);
+    });
+}
 
-        let (mut dx, mut dw) = (vec![0.0; x.len()], vec![0.0; weights.len()]);
-        for (taps, dy) in taps.iter().zip(dy.chunks_exact(shape.out_channels)) {
-            for (t, source) in sources(taps) {
-                for (o, i) in (0..shape.out_channels).flat_map(|o| (0..inputs).map(move |i| (o, i))) {
-                    let at = source * shape.in_channels + o / outputs * inputs + i;
-                    dx[at] += f64::from(dy[o]) * f64::from(weights[(o * inputs + i) * count + t]);
-                    dw[(t * inputs + i) * shape.out_channels + o] += f64::from(dy[o]) * f64::from(x[at]);
-                }
-            }
-        }
-        let by_input = EpilogueCase::without_gaps(rng, [pixels, shape.in_channels]);
-        let by_weight = EpilogueCase::without_gaps(rng, [count * inputs, shape.out_channels]);
-        let dx = by_input.expected(|row, column| dx[row * shape.in_channels + column]);
-        let dw = by_weight.expected(|row, column| dw[row * shape.out_channels + column]);
-        let filters = Filters::plain(shape, bytemuck::cast_slice(&weights));
-        let tolerance = if exactness == Exactness::Direct { 2e-4 } else { 1e-3 };
-        for machine in machines {
-            let out = by_input.run(|epilogue, out| {
-                conv_input_gradient(&machine.cx(), &window, filters, &dy, exactness, epilogue, out.data)
-            });
-            machine.assert_close(&out, &dx, tolerance, ("input", shape, window));
-            let out = by_weight.run(|epilogue, out| {
-                conv_weight_gradient(&machine.cx(), &window, shape, [&x, &dy], exactness, epilogue, out.data)
-            });
-            machine.assert_close(&out, &dw, tolerance, ("weight", shape, window));
+#[test]
+fn wide_convolution_gradients() {
+    let axis = |input: usize, kernel: usize| {
+        let (pad_before, pad_after) = (kernel / 2, kernel / 2);
+        WindowAxis { input, output: input, kernel, stride: 1, dilation: 1, pad_before, pad_after }
+    };
+    // Weights that are transformed piecemeal, in one chunk and in two; several blocks of tiles; a packed left operand.
+    let cases = [
+        (170, 203, 9, vec![axis(3, 3), axis(4, 3)]),
+        (230, 250, 2, vec![axis(40, 7)]),
+        (40, 33, 5, vec![axis(36, 3), axis(35, 3)]),
+        (400, 130, 3, vec![axis(7, 1)]),
+    ];
+    for_each_seed(1, |rng, machines| {
+        for (inputs, outputs, batch, axes) in &cases {
+            check(rng, machines, (1, *inputs, *outputs), *batch, axes, Exactness::Transformed);
         }
     });
+}
+
+fn check(
+    rng: &mut Rng,
+    machines: &[Machine],
+    (groups, inputs, outputs): (usize, usize, usize),
+    batch: usize,
+    axes: &[WindowAxis],
+    exactness: Exactness,
+) {
+    let (kernel, window): (Vec<_>, _) = (axes.iter().map(|axis| axis.kernel).collect(), Window::new(batch, axes));
+    let shape = ConvShape { in_channels: groups * inputs, out_channels: groups * outputs, groups, kernel: &kernel };
+    let (taps, count) = (taps(batch, axes), window.taps());
+    let pixels = batch * axes.iter().map(|axis| axis.input).product::<usize>();
+    let [x, dy, weights] =
+        [pixels * shape.in_channels, taps.len() * shape.out_channels, shape.out_channels * inputs * count]
+            .map(|len| noise(rng, len));
+
+    let (mut dx, mut dw) = (vec![0.0; x.len()], vec![0.0; weights.len()]);
+    for (taps, dy) in taps.iter().zip(dy.chunks_exact(shape.out_channels)) {
+        for (t, source) in sources(taps) {
+            for (o, i) in (0..shape.out_channels).flat_map(|o| (0..inputs).map(move |i| (o, i))) {
+                let at = source * shape.in_channels + o / outputs * inputs + i;
+                dx[at] += f64::from(dy[o]) * f64::from(weights[(o * inputs + i) * count + t]);
+                dw[(t * inputs + i) * shape.out_channels + o] += f64::from(dy[o]) * f64::from(x[at]);
+            }
+        }
+    }
+    let by_input = EpilogueCase::without_gaps(rng, [pixels, shape.in_channels]);
+    let by_weight = EpilogueCase::without_gaps(rng, [count * inputs, shape.out_channels]);
+    let dx = by_input.expected(|row, column| dx[row * shape.in_channels + column]);
+    let dw = by_weight.expected(|row, column| dw[row * shape.out_channels + column]);
+    let filters = Filters::plain(shape, bytemuck::cast_slice(&weights));
+    let tolerance = if exactness == Exactness::Direct { 2e-4 } else { 1e-3 };
+    for machine in machines {
+        let out = by_input.run(|epilogue, out| {
+            conv_input_gradient(&machine.cx(), &window, filters, &dy, exactness, epilogue, out.data)
+        });
+        machine.assert_close(&out, &dx, tolerance, ("input", shape, window));
+        let out = by_weight.run(|epilogue, out| {
+            conv_weight_gradient(&machine.cx(), &window, shape, [&x, &dy], exactness, epilogue, out.data)
+        });
+        machine.assert_close(&out, &dw, tolerance, ("weight", shape, window));
+    }
 }
 
 #[test]

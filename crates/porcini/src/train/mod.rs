@@ -27,6 +27,7 @@ mod optimizer;
 mod options;
 mod private;
 mod program;
+mod rows;
 mod schedule;
 mod state;
 mod tally;

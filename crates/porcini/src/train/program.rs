@@ -1,6 +1,6 @@
 //! The graphs that a trainer runs. Each is an ordinary model.
 
-use porcini_ir::{Graph, Node, Provenance, Type, ValueId};
+use porcini_ir::{Graph, Provenance, Type, ValueId};
 use porcini_ops::builtin::{Expand, Merge, ReduceSum, ScatterND, Transpose};
 use porcini_ops::{Builder, Expr, Exprs, Op, Site, differentiate, one};
 use porcini_tensor::{DType, Result};
@@ -16,7 +16,7 @@ use crate::{Metadata, Model};
 pub(super) enum Job {
     /// Nothing more.
     Evaluate(Forms),
-    /// Takes the slots and the rates. Gives the next weights and the next slots.
+    /// Takes the slots and the rates. Gives the next weights and the next slots, but see [`Program::tables`].
     Step(Forms),
     /// Gives the gradients.
     Gradients(Forms),
@@ -26,9 +26,16 @@ pub(super) enum Job {
     Apply,
 }
 
+/// A job, compiled.
+pub(super) struct Program {
+    pub(super) model: Model,
+    /// The weights for which it gives only what to add to some rows. Their numbers are its last outputs.
+    pub(super) tables: Vec<usize>,
+}
+
 impl Job {
-    pub(super) fn compile(&self, network: &Network, options: &TrainOptions) -> Result<Model> {
-        let ops = network.compiler.ops();
+    pub(super) fn compile(&self, network: &Network, options: &TrainOptions) -> Result<Program> {
+        let (ops, mut tables) = (network.compiler.ops(), Vec::new());
         let like_weights = |graph: &mut Graph| {
             Vec::from_iter(network.weights.iter().map(|weight| graph.add_input("", weight.kept_type())))
         };
@@ -36,7 +43,7 @@ impl Job {
             Self::Evaluate(forms) => Forward::new(network, forms, false)?.graph,
             Self::Step(forms) => {
                 let (Forward { mut graph, weights }, gradients) = backward(network, forms)?;
-                add_update(&mut graph, network, options, &weights, gradients)?;
+                tables = add_update(&mut graph, network, options, &weights, gradients)?;
                 graph
             }
             Self::Gradients(forms) => {
@@ -60,7 +67,7 @@ impl Job {
                 graph
             }
         };
-        network.compiler.derived(graph, Metadata::default())
+        Ok(Program { model: network.compiler.derived(graph, Metadata::default())?, tables })
     }
 }
 
@@ -93,13 +100,14 @@ fn after(graph: &Graph, gradient: ValueId) -> Site {
     }
 }
 
+/// Gives [`Program::tables`].
 fn add_update(
     graph: &mut Graph,
     network: &Network,
     options: &TrainOptions,
     weights: &[ValueId],
     mut gradients: Vec<ValueId>,
-) -> Result<()> {
+) -> Result<Vec<usize>> {
     let (ops, optimizer) = (network.compiler.ops(), options.optimizer);
     if let Some(limit) = options.clip_norm {
         gradients = Builder::edit(graph, ops, Site { before: None, provenance: Provenance::named("clip") }, |b| {
@@ -111,15 +119,15 @@ fn add_update(
         network.weights.iter().map(|weight| optimizer.slots().iter().map(|_| slot(weight)).collect()).collect();
     let rates = [(); 3].map(|()| graph.add_input("", Type::fixed(network.weights[0].kept_type().dtype, &[])));
     let (decay, mut next_slots) = (options.weight_decay.unwrap_or(optimizer.usual_decay()), Vec::new());
-    for ((&weight, gradient), slots) in weights.iter().zip(gradients).zip(slots) {
+    let (mut tables, mut rows) = (Vec::new(), Vec::new());
+    for (index, ((&weight, gradient), slots)) in weights.iter().zip(gradients).zip(slots).enumerate() {
         // Plain descent changes only the rows of an embedding table that were read.
-        let sparse = scatter_into_zeros(graph, gradient).filter(|_| slots.is_empty() && decay == 0.0);
+        let sparse = rows_among_zeros(graph, gradient).filter(|_| slots.is_empty() && decay == 0.0);
         let next = Builder::edit(graph, ops, after(graph, gradient), |b| {
-            if let Some(scatter) = &sparse {
-                let [_, indices, updates] = [0, 1, 2].map(|index| b.expr(scatter.input(index)));
-                return Ok(
-                    b.reapply(scatter, &[b.expr(weight), indices, updates * -b.expr(rates[0]).cast(updates.dtype())])
-                );
+            if let Some([numbers, values]) = sparse {
+                tables.push(index);
+                rows.push(numbers);
+                return one(b.expr(values) * -b.expr(rates[0]).cast(DType::F32));
             }
             let slots: Exprs = slots.into_iter().map(|slot| b.expr(slot)).collect();
             Ok(optimizer.update(b.expr(weight), &slots, b.expr(gradient), rates.map(|rate| b.expr(rate)), decay).into())
@@ -127,18 +135,22 @@ fn add_update(
         graph.add_output("", next[0]);
         next_slots.extend_from_slice(&next[1..]);
     }
-    next_slots.into_iter().for_each(|slot| graph.add_output("", slot));
-    Ok(())
+    next_slots.into_iter().chain(rows).for_each(|value| graph.add_output("", value));
+    Ok(tables)
 }
 
-fn scatter_into_zeros(graph: &Graph, mut value: ValueId) -> Option<Node> {
+/// The numbers and the values of the rows whose sum this f32 table is, if it is made that way.
+fn rows_among_zeros(graph: &Graph, mut value: ValueId) -> Option<[ValueId; 2]> {
     let producer = |value| graph.producer(value).map(|id| &graph[id]);
     while let Some(node) = producer(value).filter(|node| Transpose::of(node).is_some_and(|op| op.is_identity())) {
         value = node.input(0)?;
     }
     let scatter = producer(value).filter(|node| ScatterND::of(node).is_some_and(|op| op.merge == Merge::Add))?;
     let filling = producer(scatter.input(0)?).filter(|node| Expand::of(node).is_some())?.input(0)?;
-    (graph.constant(filling)?.item::<f64>().ok()? == 0.0).then(|| scatter.clone())
+    let ([numbers, values], table) = ([scatter.input(1)?, scatter.input(2)?], graph.ty(value));
+    let are_rows = graph.ty(numbers).dims.as_ref()?.last()?.size() == Some(1) && !table.shape()?.contains(&0);
+    (are_rows && table.dtype == DType::F32 && graph.constant(filling)?.item::<f64>().ok()? == 0.0)
+        .then_some([numbers, values])
 }
 
 fn clipped<'b>(b: &'b Builder, gradients: &[ValueId], limit: f64) -> Exprs<'b> {

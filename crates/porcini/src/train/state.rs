@@ -16,9 +16,20 @@ pub(super) struct Snapshot {
     /// The optimiser's, weight by weight.
     pub(super) slots: Vec<Tensor>,
     pub(super) updates: u64,
+    /// The weights of which it has only some rows, with their numbers. The next snapshot has the others.
+    pub(super) partial: Vec<(usize, Tensor)>,
 }
 
 impl Snapshot {
+    /// With the rows that it lacks taken from the one after it.
+    pub(super) fn completed(&self, next: &Self) -> Result<Self> {
+        let mut whole = Self { partial: Vec::new(), ..self.clone() };
+        for (index, numbers) in &self.partial {
+            whole.weights[*index] = super::rows::undone(&next.weights[*index], numbers, &self.weights[*index])?;
+        }
+        Ok(whole)
+    }
+
     pub(super) fn is_finite(&self) -> bool {
         self.weights.iter().chain(&self.statistics).chain(&self.slots).all(is_finite)
     }
@@ -54,7 +65,7 @@ impl Trainer {
 
     /// Everything that training has changed, as of the last good weights.
     pub fn state(&self) -> Result<State> {
-        let Snapshot { weights, statistics, slots, updates } = self.last_good();
+        let Snapshot { weights, statistics, slots, updates, .. } = &self.last_good()?;
         let sums = if self.summed > 0 { &self.sums[..] } else { &[] };
         let kept = weights.iter().chain(statistics).chain(slots).chain(sums);
         let tensors = self
@@ -104,7 +115,7 @@ impl Trainer {
         let Snapshot { weights, statistics, slots, .. } = &self.current;
         let [weights, statistics, slots] =
             [weights, statistics, slots].map(|like| tensors.by_ref().take(like.len()).collect());
-        (self.current, self.previous) = (Snapshot { weights, statistics, slots, updates }, None);
+        (self.current, self.previous) = (Snapshot { weights, statistics, slots, updates, partial: Vec::new() }, None);
         (self.sums, self.summed, self.batches, self.options.seed) = (tensors.collect(), summed as usize, batches, seed);
         Ok(())
     }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use porcini_ir::Name;
 use porcini_tensor::{DType, Error, ErrorKind, Result, Tensor, ensure, error};
 
-use super::TrainOptions;
 use super::forward::Forms;
 use super::network::{Network, Variable};
-use super::program::Job;
+use super::program::{Job, Program};
 use super::state::{Snapshot, is_finite};
+use super::{TrainOptions, rows};
 use crate::trace::trace_non_finite;
 use crate::{Model, NonFinite, Outputs, Profile, TensorInfo};
 
@@ -21,7 +21,7 @@ const MAX_PROGRAMS: usize = 6;
 pub struct Trainer {
     pub(super) network: Network,
     pub(super) options: TrainOptions,
-    programs: Vec<(Job, Arc<Model>)>,
+    programs: Vec<(Job, Arc<Program>)>,
     pub(super) current: Snapshot,
     /// The state before the last update. The next one is written over it.
     pub(super) previous: Option<Snapshot>,
@@ -50,7 +50,8 @@ impl Trainer {
             .iter()
             .flat_map(|weight| options.optimizer.slots().iter().map(|_| zeros_like(weight)))
             .collect::<Result<_>>()?;
-        let (current, programs, sums) = (Snapshot { weights, statistics, slots, updates: 0 }, Vec::new(), Vec::new());
+        let (current, programs, sums) =
+            (Snapshot { weights, statistics, slots, ..Snapshot::default() }, Vec::new(), Vec::new());
         Ok(Self { network, options, programs, current, previous: None, sums, summed: 0, batches: 0 })
     }
 
@@ -99,7 +100,7 @@ impl Trainer {
         let mut results = results.map_err(|error| self.recover(error, &batch, spare))?.into_iter();
         let loss = results.next().expect("the loss comes first").item()?;
         let statistics = results.by_ref().take(self.current.statistics.len()).collect();
-        self.advance(statistics, results);
+        self.advance(&program, statistics, results.collect())?;
         self.batches += 1;
         Ok(loss)
     }
@@ -109,7 +110,7 @@ impl Trainer {
         let batch = self.batch(inputs, labels)?;
         let program = self.program(Job::Evaluate(batch.forms.clone()))?;
         let results = self.run(&program, &self.current, &batch, [], &mut [])?;
-        let names = program.outputs().iter().map(|output| output.name.clone());
+        let names = program.model.outputs().iter().map(|output| output.name.clone());
         Ok((results[0].item()?, Outputs(names.zip(results).skip(1).collect())))
     }
 
@@ -136,7 +137,7 @@ impl Trainer {
 
     /// The trained weights, and any statistics that are updated. With LoRA these are the factors of the updates.
     pub fn parameters(&self) -> Result<Outputs> {
-        let Snapshot { weights, statistics, .. } = self.last_good();
+        let Snapshot { weights, statistics, .. } = &self.last_good()?;
         Ok(Outputs(
             shown(&self.network.weights, weights)
                 .chain(shown(&self.network.statistics, statistics))
@@ -165,12 +166,15 @@ impl Trainer {
         let batch = self.batch(inputs, labels)?;
         let (program, rates) = (self.program(Job::Step(batch.forms.clone()))?, self.rates()?);
         let operands = self.operands(&program, &self.current, &batch, self.current.slots.iter().chain(&rates))?;
-        program.compiled.executable.profile(&operands, runs)
+        program.model.compiled.executable.profile(&operands, runs)
     }
 
     /// A gradient may have overflowed in the last update, which no loss has shown yet.
-    pub(super) fn last_good(&self) -> &Snapshot {
-        self.previous.as_ref().filter(|_| !self.current.is_finite()).unwrap_or(&self.current)
+    pub(super) fn last_good(&self) -> Result<Snapshot> {
+        match self.previous.as_ref().filter(|_| !self.current.is_finite()) {
+            Some(previous) => previous.completed(&self.current),
+            None => Ok(self.current.clone()),
+        }
     }
 
     fn batch<'a>(&self, inputs: &'a [(&'a str, &'a Tensor)], labels: Option<&Tensor>) -> Result<Batch<'a>> {
@@ -181,7 +185,7 @@ impl Trainer {
         Ok(Batch { inputs, rest, forms })
     }
 
-    fn program(&mut self, job: Job) -> Result<Arc<Model>> {
+    fn program(&mut self, job: Job) -> Result<Arc<Program>> {
         if let Some((_, program)) = self.programs.iter().find(|(own, _)| *own == job) {
             return Ok(program.clone());
         }
@@ -199,24 +203,29 @@ impl Trainer {
 
     fn operands<'a>(
         &self,
-        program: &'a Model,
+        program: &'a Program,
         state: &'a Snapshot,
         batch: &'a Batch,
         more: impl IntoIterator<Item = &'a Tensor>,
     ) -> Result<Vec<&'a Tensor>> {
-        let inputs = program.compiled.ordered(batch.inputs, self.network.inputs.len())?;
+        let inputs = program.model.compiled.ordered(batch.inputs, self.network.inputs.len())?;
         Ok(inputs.into_iter().chain(&state.weights).chain(&state.statistics).chain(&batch.rest).chain(more).collect())
     }
 
     fn run<'a>(
         &self,
-        program: &'a Model,
+        program: &'a Program,
         state: &'a Snapshot,
         batch: &'a Batch,
         more: impl IntoIterator<Item = &'a Tensor>,
         spare: &mut [Option<Tensor>],
     ) -> Result<Vec<Tensor>> {
-        Ok(program.compiled.executable.run_reusing(&self.operands(program, state, batch, more)?, spare)?.into_vec())
+        Ok(program
+            .model
+            .compiled
+            .executable
+            .run_reusing(&self.operands(program, state, batch, more)?, spare)?
+            .into_vec())
     }
 
     /// The memory of the previous weights and slots, for outputs that follow `skipped` others.
@@ -226,20 +235,26 @@ impl Trainer {
         std::iter::repeat_n(None, skipped).chain(taken.map(Some)).collect()
     }
 
-    /// `next` has the weights and then the slots.
-    fn advance(&mut self, statistics: Vec<Tensor>, mut next: impl Iterator<Item = Tensor>) {
-        let weights = next.by_ref().take(self.current.weights.len()).collect();
-        let next = Snapshot { weights, statistics, slots: next.collect(), updates: self.steps() + 1 };
-        self.previous = Some(std::mem::replace(&mut self.current, next));
+    /// `next` is what the program gave, from the weights on.
+    fn advance(&mut self, program: &Program, statistics: Vec<Tensor>, mut next: Vec<Tensor>) -> Result<()> {
+        let numbers = next.split_off(next.len() - program.tables.len());
+        let (slots, updates) = (next.split_off(self.current.weights.len()), self.steps() + 1);
+        let partial = Vec::from_iter(program.tables.iter().copied().zip(numbers));
+        for (index, numbers) in &partial {
+            std::mem::swap(&mut self.current.weights[*index], &mut next[*index]);
+            rows::add(&mut next[*index], numbers, &mut self.current.weights[*index])?;
+        }
+        let next = Snapshot { weights: next, statistics, slots, updates, partial: Vec::new() };
+        self.previous = Some(Snapshot { partial, ..std::mem::replace(&mut self.current, next) });
+        Ok(())
     }
 
     fn update(&mut self, gradients: &[Tensor]) -> Result<()> {
         let (program, rates, mut spare) = (self.program(Job::Apply)?, self.rates()?, self.take_spare(0));
         self.previous = None;
         let operands = self.current.weights.iter().chain(gradients).chain(&self.current.slots).chain(&rates);
-        let results = program.compiled.executable.run_reusing(&Vec::from_iter(operands), &mut spare)?;
-        self.advance(self.current.statistics.clone(), results.into_iter());
-        Ok(())
+        let results = program.model.compiled.executable.run_reusing(&Vec::from_iter(operands), &mut spare)?;
+        self.advance(&program, self.current.statistics.clone(), results.into_vec())
     }
 
     fn differentiate(&mut self, job: Job, batch: &Batch, sums: &[Tensor]) -> Result<(f64, Vec<Tensor>)> {
@@ -280,6 +295,7 @@ impl Trainer {
         if error.kind() != ErrorKind::NotFinite {
             return error;
         }
+        self.previous = self.previous.take().and_then(|previous| previous.completed(&self.current).ok());
         let program = self.program(Job::Evaluate(batch.forms.clone()));
         let loss_of = |state| self.run(&*program?, state, batch, [], &mut [])?[0].item::<f64>();
         let was_better = self
@@ -298,7 +314,7 @@ impl Trainer {
     fn trace(&mut self, job: Job, batch: &Batch) -> Result<Option<NonFinite>> {
         let program = self.program(job)?;
         let operands = self.operands(&program, &self.current, batch, [])?;
-        trace_non_finite(&program.compiler, &program.compiled.optimised, &operands)
+        trace_non_finite(&program.model.compiler, &program.model.compiled.optimised, &operands)
     }
 }
 

@@ -1,19 +1,26 @@
 //! The gradient by the weights, which is the convolution read backwards: at each point, the transformed inputs times
 //! the transformed cotangents, summed over the tiles and taken back to the taps.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::grid::{self, Placing};
 use super::tile::Tiles;
-use super::{Scheme, coefficients, staggered};
-use crate::gemm::{Batches, Finisher, Left, Panels, Product, Unpacked, Words, add_weighted_rows};
+use super::{Scheme, staggered};
+use crate::context::SharedMut;
+use crate::gemm::{Addend, Batches, Destination, Finisher, Left, Panels, Product, TILE_ROWS, Unpacked, Words};
 use crate::isa::dispatch;
-use crate::layout::{even_piece, pieces};
-use crate::{Context, Epilogue, NotFinite, Rows, RowsMut, Window};
+use crate::layout::{even_piece, pieces, share};
+use crate::simd::*;
+use crate::{Context, Epilogue, NotFinite, RowsMut, Window};
 
 /// The floats of transformed tiles that the threads keep in L3.
 const BLOCK_FLOATS: usize = 1 << 20;
-/// Fewer tiles would not pay for reading the sums again.
+/// Fewer tiles would not pay for reading the result again.
 const MIN_TILES: usize = 128;
+/// The input and the output channels whose sums, at every point, one thread keeps in L2.
+const ROWS: usize = 4 * TILE_ROWS;
+const COLUMNS: usize = 64;
 
 /// Writes `[tap, input channel]` by output channel. The operands must be those of the window, and not empty.
 pub(crate) fn weight_gradient(
@@ -23,89 +30,123 @@ pub(crate) fn weight_gradient(
     [x, dy]: [&[f32]; 2],
     finisher: &Finisher,
 ) -> Result<(), NotFinite> {
-    let (zeros, points, depth) = (vec![0.0; inputs.max(outputs)], scheme.points(), scheme.chunks() * inputs);
+    let (zeros, points) = (vec![0.0; inputs.max(outputs)], scheme.points());
     let tiles = Tiles::new(scheme, window, &zeros, [inputs, outputs]);
-    let [left_pitch, right_pitch] = [staggered(depth), staggered(outputs)];
-    let (tile_pitch, sums_pitch) = (staggered(points * (left_pitch + right_pitch)), staggered(points * outputs));
+    let [pitch, right_pitch] = [scheme.chunks() * inputs, outputs].map(staggered);
+    let tile_pitch = staggered(points * (pitch + right_pitch));
     let at_once = even_piece(tiles.count(), (BLOCK_FLOATS / tile_pitch).max(MIN_TILES));
-    let most = Panels::new(cx.isa(), at_once, outputs).len(points);
-    let mut loans = [at_once * tile_pitch, most, depth * sums_pitch].map(|len| cx.borrow(len));
+    let (band_len, sums_len) = (points * at_once * COLUMNS, ROWS * staggered(points * COLUMNS));
+    let lens = [at_once * tile_pitch, outputs.div_ceil(COLUMNS) * band_len, cx.threads() * sums_len];
+    let mut loans = lens.map(|len| cx.borrow(len));
     let [transformed, packed, sums] = loans.each_mut().map(|loan| loan.floats_mut());
+    let (sums, is_finite) = (SharedMut::new(sums), AtomicBool::new(true));
 
     for block in pieces(0..tiles.count(), at_once) {
         let transformed = &mut transformed[..block.len() * tile_pitch];
         cx.for_each_part(transformed, tile_pitch, 2 * tile_pitch, |own, rows| {
             for (tile, row) in own.zip(rows.chunks_exact_mut(tile_pitch)) {
-                let (left, right) = row.split_at_mut(points * left_pitch);
+                let (left, right) = row.split_at_mut(points * pitch);
                 // SAFETY: the operands are the window's, and each half of the row has room for every point.
                 unsafe {
-                    tiles.read(cx.isa(), block.start + tile, x, left, left_pitch);
+                    tiles.read(cx.isa(), block.start + tile, x, left, pitch);
                     tiles.read_cotangent(cx.isa(), block.start + tile, dy, right, right_pitch);
                 }
             }
         });
-        let panels = Panels::new(cx.isa(), block.len(), outputs);
-        let packed = &mut packed[..panels.len(points)];
-        let cotangents = Unpacked {
-            bytes: bytemuck::cast_slice(&transformed[points * left_pitch..]),
-            matrices: &[(points, right_pitch)],
-            segments: &[],
-            reverses_segments: false,
-            rows: (block.len(), tile_pitch),
-            columns: (outputs, 1),
-        };
-        cotangents.pack_into(cx, panels, packed);
-        let product = Product {
-            left: Left { data: transformed, rows: &[(depth, 1)], segments: &[], depth: block.len(), step: tile_pitch },
-            panels,
-            right: packed,
-            batches: Batches { left: &[(points, left_pitch)], right: &[(points, 1)], side_by_side: true },
-            words: Words::Floats,
-        };
-        let nothing = Epilogue::default();
-        let mut to_sums = Finisher::new(&nothing, [depth, points * outputs], RowsMut::new(sums, sums_pitch));
-        to_sums.accumulates = block.start > 0;
-        product.run(cx, &to_sums);
-    }
-    to_taps(cx, (scheme, window), Rows::new(sums, sums_pitch), inputs, finisher)
-}
-
-/// `sums` has a row for each chunk and input channel, with the points side by side.
-fn to_taps(
-    cx: &Context,
-    (scheme, window): (Scheme, &Window),
-    sums: Rows,
-    inputs: usize,
-    finisher: &Finisher,
-) -> Result<(), NotFinite> {
-    let by_point = coefficients(scheme, [window.axes[1].kernel, window.axes[2].kernel]);
-    let of_tap = |tap: usize| {
-        let in_chunk = |chunk| Vec::from_iter(by_point[chunk..].iter().step_by(scheme.chunks()).map(|taps| taps[tap]));
-        let mut chunks = (0..scheme.chunks()).map(|chunk| (chunk, in_chunk(chunk)));
-        chunks.find(|(_, shares)| shares.iter().any(|&share| share != 0.0)).expect("a tap is in a chunk")
-    };
-    let (taps, outputs, is_finite) =
-        (Vec::from_iter((0..window.taps()).map(of_tap)), finisher.shape[1], AtomicBool::new(true));
-    cx.for_each_range(inputs, taps.len() * outputs * (scheme.points() / 4 + finisher.cost()), |own, _| {
-        for some in pieces(own, 4) {
-            for (tap, (chunk, shares)) in taps.iter().enumerate() {
-                for input in some.clone() {
-                    let (row, points) = (tap * inputs + input, sums.skip(chunk * inputs + input).data);
-                    // SAFETY: each task has its own input channels, and so its own rows.
-                    let out = unsafe { finisher.out.slice(row * finisher.pitch..row * finisher.pitch + outputs) };
-                    out.fill(0.0);
-                    let all_finite = dispatch!(cx.isa(), V => {
-                        add_weighted_rows::<V>(shares, Rows::new(points, outputs), out);
-                        out.iter().fold(true, |all, sum| all & sum.is_finite())
-                    });
-                    if !all_finite {
+        for (columns, band) in pieces(0..outputs, COLUMNS).zip(packed.chunks_exact_mut(band_len)) {
+            let bytes = bytemuck::cast_slice(&transformed[points * pitch + columns.start..]);
+            let matrix = Unpacked::matrix(bytes, (block.len(), tile_pitch), (columns.len(), 1));
+            let panels = Panels::new(cx.isa(), block.len(), columns.len());
+            Unpacked { matrices: &[(points, right_pitch)], ..matrix }.pack_into(
+                cx,
+                panels,
+                &mut band[..panels.len(points)],
+            );
+        }
+        let kernel = [window.axes[1].kernel, window.axes[2].kernel];
+        let summing =
+            Summing { scheme, kernel, inputs, block: block.clone(), transformed, pitch, tile_pitch, finisher };
+        let parts = inputs.div_ceil(ROWS).next_multiple_of(cx.threads()).min(inputs.div_ceil(TILE_ROWS));
+        cx.run(parts, |part, thread| {
+            let units = share(inputs.div_ceil(TILE_ROWS), parts, part);
+            let rows = units.start * TILE_ROWS..inputs.min(units.end * TILE_ROWS);
+            // SAFETY: each task has its own input channels, and so its own rows of the output. No two run with the
+            // same thread number at once.
+            unsafe {
+                let sums = sums.slice(thread * sums_len..(thread + 1) * sums_len);
+                for (columns, band) in pieces(0..outputs, COLUMNS).zip(packed.chunks_exact(band_len)) {
+                    if !summing.add(&cx.alone(), rows.clone(), columns, band, sums) {
                         is_finite.store(false, Ordering::Relaxed);
                     }
                 }
-                // SAFETY: as above.
-                unsafe { finisher.finish_in_place(cx.isa(), tap * inputs + some.start..tap * inputs + some.end) };
+                for tap in 0..if block.end == tiles.count() { window.taps() } else { 0 } {
+                    finisher.finish_in_place(cx.isa(), tap * inputs + rows.start..tap * inputs + rows.end);
+                }
             }
-        }
-    });
+        });
+    }
     if is_finite.into_inner() { Ok(()) } else { Err(NotFinite) }
+}
+
+/// The sums over one block of tiles.
+struct Summing<'a, 'f> {
+    scheme: Scheme,
+    kernel: [usize; 2],
+    inputs: usize,
+    block: Range<usize>,
+    /// The block's inputs, whose points lie `pitch` apart and whose tiles lie `tile_pitch` apart.
+    transformed: &'a [f32],
+    pitch: usize,
+    tile_pitch: usize,
+    finisher: &'a Finisher<'f>,
+}
+
+impl Summing<'_, '_> {
+    /// Adds the block's share to every tap of some input and output channels, and says whether it was finite.
+    ///
+    /// # Safety
+    /// Those must be in the output, and nothing else may use them meanwhile.
+    unsafe fn add(
+        &self,
+        cx: &Context,
+        rows: Range<usize>,
+        columns: Range<usize>,
+        band: &[f32],
+        sums: &mut [f32],
+    ) -> bool {
+        let Self { scheme, kernel, inputs, finisher, .. } = *self;
+        let (points, panels) = (scheme.points(), Panels::new(cx.isa(), self.block.len(), columns.len()));
+        let (shape, sums_pitch) = ([rows.len(), points * columns.len()], staggered(points * columns.len()));
+        (0..scheme.chunks()).all(|chunk| {
+            let product = Product {
+                left: Left {
+                    data: &self.transformed[chunk * inputs + rows.start..],
+                    rows: &[(rows.len(), 1)],
+                    segments: &[],
+                    depth: self.block.len(),
+                    step: self.tile_pitch,
+                },
+                panels,
+                right: &band[..panels.len(points)],
+                batches: Batches { left: &[(points, self.pitch)], right: &[(points, 1)], side_by_side: true },
+                words: Words::Floats,
+            };
+            product.run(cx, &Finisher::new(&Epilogue::default(), shape, RowsMut::new(sums, sums_pitch)));
+
+            let (first, counts) = (scheme.first_taps(chunk), scheme.axes.map(|axis| axis.taps));
+            let kept = [0, 1].map(|axis| counts[axis].min(kernel[axis] - first[axis]));
+            let placing = Placing { counts, kept, steps: [kernel[1] * inputs, inputs] };
+            dispatch!(cx.isa(), V => {
+                let mut probe = V::of(0.0);
+                for (row, sums) in rows.clone().zip(sums.chunks_exact_mut(sums_pitch)) {
+                    let out = finisher.at((first[0] * kernel[1] + first[1]) * inputs + row, columns.start);
+                    let so_far = (self.block.start > 0).then_some(Addend { start: out, pitch: finisher.pitch });
+                    let to = Destination { out, pitch: finisher.pitch, addends: so_far.as_slice(), clamp: None };
+                    // SAFETY: the row holds each point's columns, and only the kernel's own taps are kept.
+                    probe += unsafe { grid::from_points::<V>(scheme, (sums.as_mut_ptr(), columns.len()), placing, to, columns.len()) };
+                }
+                !probe.is_nan().any_true()
+            })
+        })
+    }
 }

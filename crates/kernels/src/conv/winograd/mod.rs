@@ -1,10 +1,13 @@
 //! Winograd's convolution, along one axis or two. Tiles of the input are transformed, multiplied point by point with
 //! transformed weights as ordinary matrix products, and transformed back, for a fraction of the multiplications.
 
+pub(super) mod fleeting;
 mod gradient;
+mod grid;
 mod scheme;
 mod tile;
 mod transform;
+mod weights;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -14,20 +17,16 @@ pub(crate) use self::scheme::Scheme;
 use self::tile::Tiles;
 use super::Filters;
 use crate::context::{Blocks, SharedMut};
-use crate::gemm::{
-    BLOCK_ROWS, Batches, Finisher, Left, Panels, Product, TILE_ROWS, Weights, Words, add_weighted_rows, narrow_row,
-};
+use crate::gemm::{BLOCK_ROWS, Batches, Finisher, Left, Panels, Product, TILE_ROWS, Weights, Words, narrow_row};
 use crate::isa::dispatch;
 use crate::simd::MAX_LANES;
-use crate::{Context, Epilogue, NotFinite, Rows, RowsMut, Window};
+use crate::{Context, Epilogue, NotFinite, RowsMut, Window};
 
 /// The floats of transformed inputs and products that one thread keeps in L2.
 const BLOCK_FLOATS: usize = 72 * 1024;
 /// Weights up to this size are streamed from L3 by each thread, for a few tiles at a time. Threads share out larger
 /// ones, and take many tiles together.
 const STREAMED_BYTES: usize = 3 << 20;
-/// The floats of each tap that stay in L1 while they are transformed.
-const WEIGHT_PIECE: usize = 512;
 
 /// For each point, a packed matrix of `[chunk, input channel]` by output channel.
 #[derive(Debug)]
@@ -40,25 +39,19 @@ pub(super) struct Winograd {
 }
 
 impl Winograd {
-    pub(super) fn new(cx: &Context, filters: Filters, kernel: [usize; 2], scheme: Scheme) -> Self {
+    pub(super) fn new(cx: &Context, filters: Filters, scheme: Scheme) -> Self {
         let shape = filters.shape;
         let panels = Panels::new(cx.isa(), scheme.chunks() * shape.in_channels, shape.out_channels);
         let fill = |out: &mut [f32]| {
-            // Each transformed panel is a weighted sum of the panels of the taps, a piece of which serves every point.
-            let (plain, out) = (filters.as_matrices(|source| source.pack(cx, false)), SharedMut::new(out));
-            let (stretch, coefficients) = (shape.in_channels * panels.width, coefficients(scheme, kernel));
-            let per_panel = stretch.div_ceil(WEIGHT_PIECE);
-            cx.for_each_range(panels.count() * per_panel, 2 * WEIGHT_PIECE * coefficients.len(), |items, _| {
-                for (panel, start) in items.map(|item| (item / per_panel, item % per_panel * WEIGHT_PIECE)) {
-                    let taps = Rows::new(&plain.words()[panel * plain.panels.panel_len() + start..], stretch);
-                    for (index, weights) in coefficients.iter().enumerate() {
-                        let (point, chunk) = (index / scheme.chunks(), index % scheme.chunks());
-                        let first = (point * panels.count() + panel) * panels.panel_len() + chunk * stretch + start;
-                        // SAFETY: each item has its own piece of each point's panel.
-                        let out = unsafe { out.slice(first..first + WEIGHT_PIECE.min(stretch - start)) };
-                        out.fill(0.0);
-                        dispatch!(cx.isa(), V => add_weighted_rows::<V>(weights, taps, out));
-                    }
+            let (plain, out) = (weights::Plain::new(cx, filters, scheme), SharedMut::new(out));
+            let (stretch, count) = (shape.in_channels * panels.width, panels.count() * scheme.chunks());
+            cx.for_each_range(count, 2 * scheme.points() * stretch, |items, _| {
+                for item in items {
+                    let (panel, chunk) = (item / scheme.chunks(), item % scheme.chunks());
+                    // SAFETY: each item has its own stretch of each point's matrix.
+                    unsafe {
+                        plain.transform(panel, chunk, 0..shape.in_channels, out.at(item * stretch), panels.len(1))
+                    };
                 }
             });
         };
@@ -92,7 +85,7 @@ impl Winograd {
             cx.for_each_part(products, self.product_pitch(), 2 * self.product_pitch(), |own, products| {
                 for (tile, products) in own.zip(products.chunks_exact_mut(self.product_pitch())) {
                     // SAFETY: `Conv::run` checked the output, and each tile has its own pixels of it.
-                    if !unsafe { tiles.write(cx.isa(), block.start + tile, products, finisher) } {
+                    if !unsafe { tiles.write(cx.isa(), block.start + tile, 0..finisher.shape[1], products, finisher) } {
                         is_finite.store(false, Ordering::Relaxed);
                     }
                 }
@@ -181,24 +174,4 @@ impl Winograd {
 /// Room for `len` floats, as an odd number of cache lines, so that a run of such rows spreads over the cache's sets.
 fn staggered(len: usize) -> usize {
     (len.div_ceil(MAX_LANES) | 1) * MAX_LANES
-}
-
-/// For each point and chunk, how much each tap of the kernel counts.
-fn coefficients(scheme: Scheme, kernel: [usize; 2]) -> Vec<Vec<f32>> {
-    let pair = |index: usize, inner: usize| [index / inner, index % inner];
-    let of = |item: usize| {
-        let [point, chunk] = pair(item, scheme.chunks());
-        let (point, chunk) = (pair(point, scheme.axes[1].size), pair(chunk, scheme.axes[1].chunks));
-        let along = |axis: usize, tap: usize| {
-            let tiling = scheme.axes[axis];
-            let is_in_chunk = tap / tiling.taps == chunk[axis];
-            if is_in_chunk {
-                transform::weight_coefficient(tiling.size, point[axis], tiling.taps, tap % tiling.taps)
-            } else {
-                0.0
-            }
-        };
-        (0..kernel[0] * kernel[1]).map(|tap| (along(0, tap / kernel[1]) * along(1, tap % kernel[1])) as f32).collect()
-    };
-    (0..scheme.points() * scheme.chunks()).map(of).collect()
 }

@@ -10,8 +10,8 @@ const BYTES_PER_CYCLE: f64 = 4.5;
 /// The cycles that one element takes to go through the transform of one axis, and to be narrowed.
 const TRANSFORM_CYCLES: f64 = 0.3;
 const NARROWING_CYCLES: f64 = 0.5;
-/// The cycles that one tap adds to one transformed weight.
-const WEIGHT_CYCLES: f64 = 0.15;
+/// The cycles that it takes to make one transformed weight, of f32 and of 16 bits.
+const WEIGHT_CYCLES: [f64; 2] = [0.4, 1.2];
 /// Transformed weights are larger, so a transform must cost less than this share of the direct sum.
 const WORTHWHILE: f64 = 0.87;
 
@@ -67,6 +67,18 @@ impl Scheme {
         self.axes[0].chunks * self.axes[1].chunks
     }
 
+    /// The axis that reads the image and writes the output, which is the width if that is transformed at all, and the
+    /// other one. Points are numbered with the width innermost, which is thus always the first of these.
+    pub(super) fn roles(&self) -> [usize; 2] {
+        if self.axes[1].size > 1 { [1, 0] } else { [0, 1] }
+    }
+
+    /// Where a chunk starts in the kernel.
+    pub(super) fn first_taps(&self, chunk: usize) -> [usize; 2] {
+        let [height, width] = self.axes;
+        [chunk / width.chunks * height.taps, chunk % width.chunks * width.taps]
+    }
+
     /// Every scheme for a kernel. Errors multiply across axes, so the largest transform is for one axis alone.
     pub(in crate::conv) fn all([height, width]: [usize; 2], is_narrow: bool) -> Vec<Self> {
         let largest = if height.min(width) == 1 && !is_narrow { 8 } else { 6 };
@@ -86,12 +98,13 @@ impl Scheme {
             _ => (8192 / inputs.min(outputs)).max(8),
         };
         let len = |axis: usize| usage.output[axis].unwrap_or_else(|| guess(axis));
-        let (images, repacking) =
-            usage.once_for.map_or((1, 0.0), |images| (images, WEIGHT_CYCLES * (height * width) as f64));
+        let images = usage.once_for.unwrap_or(1);
         let product = |rows: usize, depth: usize, is_narrow: bool| {
             let weights = (depth * outputs) as f64;
             let (sums, bytes) = (weights * rows.max(TILE_ROWS / 2) as f64, weights * if is_narrow { 2.0 } else { 4.0 });
-            (sums / RATES[usize::from(is_narrow)]).hypot(bytes / BYTES_PER_CYCLE)
+            // Weights that were only just packed are still in the caches.
+            let fetching = if usage.once_for.is_some() { 0.0 } else { bytes / BYTES_PER_CYCLE };
+            (sums / RATES[usize::from(is_narrow)]).hypot(fetching)
         };
         let cost = |scheme: &Self| {
             let tiles = images
@@ -99,6 +112,7 @@ impl Scheme {
             let (depth, passes) = (scheme.chunks() * inputs, scheme.axes.iter().filter(|axis| axis.size > 1).count());
             let narrowing = if scheme.is_narrow { NARROWING_CYCLES * (depth + 64) as f64 } else { 0.0 };
             let transforms = tiles as f64 * (TRANSFORM_CYCLES * (passes * (depth + outputs + 32)) as f64 + narrowing);
+            let repacking = usage.once_for.map_or(0.0, |_| WEIGHT_CYCLES[usize::from(scheme.is_narrow)]);
             scheme.points() as f64
                 * (product(tiles, depth, scheme.is_narrow) + transforms + repacking * (depth * outputs) as f64)
         };

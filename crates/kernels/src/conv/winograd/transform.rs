@@ -6,6 +6,27 @@ use crate::simd::*;
 /// The most points along one axis.
 pub(super) const MAX_SIZE: usize = 8;
 
+/// Evaluates `$body` with `$SIZE` as the constant that `$size` is.
+macro_rules! with_size {
+    ($size:expr, $SIZE:ident => $body:expr) => {
+        match $size {
+            4 => {
+                const $SIZE: usize = 4;
+                $body
+            }
+            6 => {
+                const $SIZE: usize = 6;
+                $body
+            }
+            _ => {
+                const $SIZE: usize = 8;
+                $body
+            }
+        }
+    };
+}
+pub(super) use with_size;
+
 /// The positive points for a transform of `size`. These were chosen for the least rounding error.
 const fn points(size: usize) -> &'static [f32] {
     match size {
@@ -29,14 +50,22 @@ const fn even_product(size: usize, except: usize) -> [f32; MAX_SIZE / 2] {
     product
 }
 
-/// How tap `tap` of `taps` counts toward the transformed weight at one point.
-pub(super) fn weight_coefficient(size: usize, point: usize, taps: usize, tap: usize) -> f64 {
-    if point + 1 == size {
-        return f64::from(tap + 1 == taps);
+/// One over the product of a point's distances from the other finite points: for zero, and then for each pair.
+const fn scales(size: usize) -> [f32; MAX_SIZE / 2] {
+    let (points, mut scales, mut own) = (points(size), [0.0; MAX_SIZE / 2], 0);
+    while own <= points.len() {
+        let square = if own == 0 { 0.0 } else { points[own - 1] as f64 * points[own - 1] as f64 };
+        let (mut product, mut other) = (if own == 0 { 1.0 } else { 2.0 * square }, 0);
+        while other < points.len() {
+            if other + 1 != own {
+                product *= square - points[other] as f64 * points[other] as f64;
+            }
+            other += 1;
+        }
+        scales[own] = (1.0 / product) as f32;
+        own += 1;
     }
-    let finite = || [0.0].into_iter().chain(points(size).iter().flat_map(|&p| [p, -p])).map(f64::from);
-    let own = finite().nth(point).unwrap_or_default();
-    own.powi(tap as i32) / finite().filter(|&other| other != own).map(|other| own - other).product::<f64>()
+    scales
 }
 
 /// `Σ coefficients[k] * d[first + 2k]` over `terms` terms, of which the last has a coefficient of one.
@@ -77,7 +106,7 @@ pub(super) unsafe fn inputs<V: Vector, const SIZE: usize>(from: &[*const f32], t
 }
 
 /// Turns `SIZE` rows of `len` channels, which start at `from` and lie `step` apart, into the first `kept` of `outputs`
-/// results. Result `i` is row `i * row_step` of `to`. Gives a vector that is NaN somewhere unless all were finite.
+/// results. Result `i` is row `row + i * row_step` of `to`. Gives a vector that is NaN somewhere unless all were finite.
 ///
 /// # Safety
 /// All of those must be in bounds. A result may be the row of the same index, but may overlap no other.
@@ -85,7 +114,7 @@ pub(super) unsafe fn inputs<V: Vector, const SIZE: usize>(from: &[*const f32], t
 pub(super) unsafe fn outputs<V: Vector, const SIZE: usize>(
     (from, step): (*const f32, usize),
     [outputs, kept]: [usize; 2],
-    (to, row_step): (Destination, usize),
+    (to, row, row_step): (Destination, usize, usize),
     len: usize,
 ) -> V {
     let (pairs, mut probe) = (SIZE / 2 - 1, V::of(0.0));
@@ -100,7 +129,7 @@ pub(super) unsafe fn outputs<V: Vector, const SIZE: usize>(
         }
         let mut total = V::of(0.0);
         // The bound is constant so that this unrolls, and the powers fold.
-        for i in 0..SIZE - 2 {
+        for i in 0..SIZE - 1 {
             if i < kept {
                 let mut y = if i == 0 { m[0] } else if i + 1 == outputs { m[SIZE - 1] } else { V::of(0.0) };
                 for pair in 0..pairs {
@@ -108,7 +137,7 @@ pub(super) unsafe fn outputs<V: Vector, const SIZE: usize>(
                 }
                 total += y;
                 // SAFETY: the caller vouches for the results.
-                unsafe { to.store([[y]], [i * row_step, span.start], span.len()) };
+                unsafe { to.store([[y]], [row + i * row_step, span.start], span.len()) };
             }
         }
         probe = total.mul_add(V::of(0.0), probe);
@@ -116,28 +145,24 @@ pub(super) unsafe fn outputs<V: Vector, const SIZE: usize>(
     probe
 }
 
-/// The transpose of [`outputs`]: turns results of `len` channels into `SIZE` rows that start at `to`, `step` apart.
+/// Transforms what the inputs are multiplied by, of `len` channels each, to `SIZE` rows that start at `to`, `step` apart.
 ///
 /// # Safety
-/// All of those must be in bounds. A row may be the result of the same index, but may overlap no other.
+/// All of those must be in bounds. A row may be the factor of the same index, but may overlap no other.
 #[inline(always)]
-pub(super) unsafe fn cotangents<V: Vector, const SIZE: usize>(
-    from: &[*const f32],
-    to: *mut f32,
-    step: usize,
-    len: usize,
-) {
+pub(super) unsafe fn factors<V: Vector, const SIZE: usize>(from: &[*const f32], to: *mut f32, step: usize, len: usize) {
     let pairs = SIZE / 2 - 1;
     for_each_vector!(V, span in len => {
         let mut m = [V::of(0.0); SIZE];
-        for i in 0..SIZE - 2 {
+        for i in 0..SIZE - 1 {
             if i < from.len() {
-                // SAFETY: the caller vouches for the results.
+                // SAFETY: the caller vouches for the factors.
                 let y = unsafe { V::read_up_to(from[i].add(span.start), span.len()) };
-                (m[0], m[SIZE - 1]) = (if i == 0 { y } else { m[0] }, y);
+                (m[0], m[SIZE - 1]) = (if i == 0 { y * V::of(const { scales(SIZE) }[0]) } else { m[0] }, y);
                 for pair in 0..pairs {
                     let at = 2 * pair + 1 + i % 2;
-                    m[at] = y.mul_add(V::of(const { powers(SIZE) }[pair][i]), m[at]);
+                    let coefficient = V::of(const { powers(SIZE) }[pair][i] * const { scales(SIZE) }[pair + 1]);
+                    m[at] = if i < 2 { y * coefficient } else { y.mul_add(coefficient, m[at]) };
                 }
             }
         }
