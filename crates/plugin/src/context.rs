@@ -23,7 +23,7 @@ pub struct Context<'a> {
     pub library: &'a Arc<Library>,
     pub scope: Scope<'a>,
     pub loans: Loans,
-    fault: Option<porcini_tensor::Error>,
+    pub fault: Option<porcini_tensor::Error>,
 }
 
 pub enum Scope<'a> {
@@ -45,6 +45,7 @@ impl Default for Failed {
 }
 
 impl<'a> Context<'a> {
+    #[inline(always)]
     pub fn new(library: &'a Arc<Library>, data: Opaque, scope: Scope<'a>) -> Self {
         Self { api: &API, data, state: Opaque::default(), library, scope, loans: Loans::default(), fault: None }
     }

@@ -17,7 +17,8 @@ const FIRST_SYMBOLIC: i64 = abi::UNKNOWN as i64 - 1;
 pub struct Loans {
     kept: Vec<Box<dyn Any>>,
     sizes: Vec<Dim>,
-    size_numbers: BTreeMap<Dim, i64>,
+    /// Even an empty map takes time to drop, which each call of a kernel would pay.
+    size_numbers: Option<BTreeMap<Dim, i64>>,
 }
 
 impl Loans {
@@ -84,7 +85,7 @@ impl Loans {
             Dim::Known(size @ 0..) => *size,
             Dim::Known(size) => bail!("a size cannot be {size}"),
             Dim::Unknown => abi::UNKNOWN.into(),
-            Dim::Expr(_) => *self.size_numbers.entry(dim.clone()).or_insert_with(|| {
+            Dim::Expr(_) => *self.size_numbers.get_or_insert_default().entry(dim.clone()).or_insert_with(|| {
                 self.sizes.push(dim.clone());
                 FIRST_SYMBOLIC + 1 - self.sizes.len() as i64
             }),
@@ -120,9 +121,11 @@ pub fn dtype(code: i64) -> Result<DType> {
     dtype.copied().ok_or_else(|| error!("{code} is not the code of a type of number"))
 }
 
+#[inline(always)]
 pub fn view(dtype: DType, shape: &[usize], data: *mut u8) -> abi::Tensor {
-    let count = if dtype.is_plain() { shape.iter().product() } else { 0 };
-    abi::Tensor { dtype: code(dtype), rank: shape.len(), shape: shape.as_ptr(), count, data: data.cast::<c_void>() }
+    let dtype = code(dtype);
+    let count = if dtype == abi::OTHER { 0 } else { shape.iter().product() };
+    abi::Tensor { dtype, rank: shape.len(), shape: shape.as_ptr(), count, data: data.cast::<c_void>() }
 }
 
 /// Copies a tensor that the plug-in made.

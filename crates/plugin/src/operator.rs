@@ -5,7 +5,6 @@ use std::sync::Arc;
 use porcini_ir::Attrs;
 use porcini_ops::{Call, Implementation, Infer, Output, Port, Types};
 use porcini_tensor::{Result, error};
-use smallvec::SmallVec;
 
 use crate::abi::{self, Opaque};
 use crate::context::{Context, Scope};
@@ -66,14 +65,19 @@ impl Prepared {
     }
 
     fn compute(&self, compute: abi::Compute, named: usize, call: &Call, outputs: &mut [Output]) -> Result<()> {
-        let mut tensors = SmallVec::<[abi::Tensor; 16]>::new();
-        for x in call.inputs {
-            tensors.push(x.map_or_else(abi::Tensor::default, |x| view(x.dtype, x.shape, x.bytes.as_ptr().cast_mut())));
+        let input_count = call.inputs.len().max(named);
+        let (mut few, mut many) = ([abi::Tensor::default(); 4], Vec::new());
+        let tensors = few.get_mut(..input_count + outputs.len()).unwrap_or_else(|| {
+            many.resize(input_count + outputs.len(), abi::Tensor::default());
+            &mut many
+        });
+        for (tensor, x) in tensors.iter_mut().zip(call.inputs) {
+            if let Some(x) = x {
+                *tensor = view(x.dtype, x.shape, x.bytes.as_ptr().cast_mut());
+            }
         }
-        let input_count = tensors.len().max(named);
-        tensors.resize(input_count, abi::Tensor::default());
-        for y in outputs {
-            tensors.push(view(y.dtype, y.shape, y.bytes.as_mut_ptr()));
+        for (tensor, y) in tensors[input_count..].iter_mut().zip(outputs) {
+            *tensor = view(y.dtype, y.shape, y.bytes.as_mut_ptr());
         }
         let (inputs, outputs) = tensors.split_at(input_count);
         let mut cx = Context::new(&self.library, self.data, Scope::Node(call.attrs, &[]));
@@ -81,7 +85,7 @@ impl Prepared {
         // SAFETY: the library is open, and each tensor describes memory that is borrowed for this call, mutably if it
         // is an output.
         let status = unsafe { compute(&mut cx, inputs.as_ptr(), inputs.len(), outputs.as_ptr(), outputs.len()) };
-        cx.outcome("compute", status)
+        if status == 0 && cx.fault.is_none() { Ok(()) } else { cx.outcome("compute", status) }
     }
 }
 
