@@ -10,7 +10,7 @@ use crate::config::{Config, lite};
 use crate::failure::Result;
 use crate::plugins::PluginArgs;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 pub struct PipelineArgs {
     #[command(flatten)]
     plugins: PluginArgs,
@@ -37,6 +37,10 @@ pub struct PipelineArgs {
 }
 
 impl PipelineArgs {
+    pub fn from_config(config: Option<PathBuf>, no_fusion: bool) -> Self {
+        Self { config, no_fusion, ..Self::default() }
+    }
+
     /// Puts the config file's settings ahead of the flags', and gives what else the file holds.
     pub fn read_config(&mut self) -> Result<Config> {
         let mut config = self.config.as_deref().map_or_else(|| Ok(Config::default()), Config::read)?;

@@ -1,9 +1,10 @@
 //! Tells a model's format from its first bytes, and says what a file is when it is no model.
 
-use porcini_tensor::{Result, bail};
+use porcini_tensor::{Error, Result, bail, error};
 
 /// A model format.
 pub(crate) enum Format {
+    Lite,
     Onnx,
 }
 
@@ -19,11 +20,16 @@ const LOOKALIKES: &[(usize, &[u8], &str)] = &[
     (0, b"\x1f\x8b", "compressed with gzip; unpack it first"),
     (0, b"<", "a web page or other markup, not a model; the download may have failed"),
     (4, b"TFL3", "a TFLite model, which Porcini does not read"),
+    (4, b"MSL1", "a MindSpore Lite model from before version 1.2; convert its source again with a later one"),
     (4, b"ORTM", "in ONNX Runtime's own format; use the .onnx file that it was made from"),
     (7, b"\0{\"", "a safetensors file, which holds weights but no graph"),
 ];
 
 pub(crate) fn format(bytes: &[u8]) -> Result<Format> {
+    // A FlatBuffer starts with an offset, which could pass for any of the short signatures.
+    if bytes.get(4..8) == Some(b"MSL2") {
+        return Ok(Format::Lite);
+    }
     let matches =
         |(at, signature, _): &&(usize, &[u8], &str)| bytes.get(*at..).is_some_and(|b| b.starts_with(signature));
     match LOOKALIKES.iter().find(matches) {
@@ -31,5 +37,24 @@ pub(crate) fn format(bytes: &[u8]) -> Result<Format> {
         None if bytes.is_empty() => bail!("this file is empty"),
         // Protobuf has no signature, so ONNX is what is left.
         None => Ok(Format::Onnx),
+    }
+}
+
+/// What a file that did not load is, if it is Caffe's or TensorFlow's. Those have no signature, but name their layers.
+pub(crate) fn foreign(bytes: &[u8]) -> Option<Error> {
+    const SEARCHED: usize = 1 << 20;
+    let head = &bytes[..bytes.len().min(SEARCHED)];
+    let has_any = |marks: &[&[u8]]| marks.iter().any(|mark| head.windows(mark.len()).any(|part| part == *mark));
+    // A model that was converted from one of them may keep its names.
+    if matches!(head, [0x08, 3..=64, ..] | [_, _, _, _, b'M', b'S', b'L', ..] | [_, _, _, _, b'T', b'F', b'L', ..]) {
+        None
+    } else if has_any(&[b"\x12\x0bConvolution", b"\x12\x0cInnerProduct", b"bottom: \""]) {
+        Some(
+            error!(Unsupported: "this is a Caffe model; convert it to ONNX with caffe2onnx, or to .ms with converter_lite"),
+        )
+    } else if has_any(&[b"\x12\x0bPlaceholder", b"\x12\x0bVarHandleOp", b"\x12\x05Const*", b"op: \"Placeholder\""]) {
+        Some(error!(Unsupported: "this is a TensorFlow model; convert it to ONNX with tf2onnx, or to TFLite"))
+    } else {
+        None
     }
 }

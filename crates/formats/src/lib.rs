@@ -7,6 +7,7 @@ mod encrypted;
 pub mod flat;
 pub mod idioms;
 mod key;
+mod lite;
 pub mod native;
 pub mod npy;
 pub mod onnx;
@@ -45,9 +46,11 @@ impl ModelFile {
     /// Reads the model.
     pub fn import(&self, registry: &OpRegistry, variant: &Variant) -> Result<Imported> {
         self.bytes.check_unchanged()?;
-        match detect::format(self.bytes.bytes())? {
+        let imported = match detect::format(self.bytes.bytes())? {
+            detect::Format::Lite => lite::import(self, registry),
             detect::Format::Onnx => onnx::import(self, registry, variant),
-        }
+        };
+        imported.map_err(|fault| detect::foreign(self.bytes.bytes()).unwrap_or(fault))
     }
 }
 

@@ -59,6 +59,10 @@ impl Compile {
 }
 
 impl Settings {
+    pub fn with_shapes(shapes: Vec<Shapes>) -> Self {
+        Self { shapes, ..Self::default() }
+    }
+
     /// The flags, and from the config file whatever they leave open.
     pub fn options(mut self, config: &mut Config) -> Result<Options> {
         self.machine.fill_from(config)?;

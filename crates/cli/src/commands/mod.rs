@@ -3,6 +3,7 @@
 mod bench;
 mod check;
 mod compile;
+mod convert;
 mod inspect;
 mod ops;
 mod passes;
@@ -20,6 +21,8 @@ pub enum Command {
     Run(run::Run),
     /// Save a model as a .porcini file, which loads at once, or as simplified ONNX
     Compile(compile::Compile),
+    /// Compile a model, with the flags of MindSpore Lite's converter_lite
+    Convert(Box<convert::Convert>),
     /// Fine-tune a model on NumPy arrays, or on a folder of images by class
     Train(Box<train::Train>),
     /// Show what a model takes, gives and is made of
@@ -40,6 +43,7 @@ impl Command {
         match self {
             Self::Run(command) => command.execute(out, python),
             Self::Compile(command) => command.execute(python),
+            Self::Convert(command) => command.execute(python),
             Self::Train(command) => command.execute(out, python),
             Self::Inspect(command) => command.execute(out, python),
             Self::Bench(command) => command.execute(out, python),
