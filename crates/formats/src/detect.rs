@@ -6,6 +6,7 @@ use porcini_tensor::{Error, Result, bail, error};
 pub(crate) enum Format {
     Lite,
     Onnx,
+    Tflite,
 }
 
 /// Files that people mistake for models: where their signature lies, what it is, and what to say.
@@ -19,7 +20,6 @@ const LOOKALIKES: &[(usize, &[u8], &str)] = &[
     (0, b"GGUF", "a GGUF file, which holds weights but no graph"),
     (0, b"\x1f\x8b", "compressed with gzip; unpack it first"),
     (0, b"<", "a web page or other markup, not a model; the download may have failed"),
-    (4, b"TFL3", "a TFLite model, which Porcini does not read"),
     (4, b"MSL1", "a MindSpore Lite model from before version 1.2; convert its source again with a later one"),
     (4, b"ORTM", "in ONNX Runtime's own format; use the .onnx file that it was made from"),
     (7, b"\0{\"", "a safetensors file, which holds weights but no graph"),
@@ -29,6 +29,9 @@ pub(crate) fn format(bytes: &[u8]) -> Result<Format> {
     // A FlatBuffer starts with an offset, which could pass for any of the short signatures.
     if bytes.get(4..8) == Some(b"MSL2") {
         return Ok(Format::Lite);
+    }
+    if bytes.get(4..8) == Some(b"TFL3") {
+        return Ok(Format::Tflite);
     }
     let matches =
         |(at, signature, _): &&(usize, &[u8], &str)| bytes.get(*at..).is_some_and(|b| b.starts_with(signature));

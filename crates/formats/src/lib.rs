@@ -13,6 +13,7 @@ pub mod npy;
 pub mod onnx;
 mod replace;
 pub mod safetensors;
+pub mod tflite;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -49,6 +50,7 @@ impl ModelFile {
         let imported = match detect::format(self.bytes.bytes())? {
             detect::Format::Lite => lite::import(self, registry),
             detect::Format::Onnx => onnx::import(self, registry, variant),
+            detect::Format::Tflite => tflite::import(&self.bytes, registry, variant),
         };
         imported.map_err(|fault| detect::foreign(self.bytes.bytes()).unwrap_or(fault))
     }

@@ -150,8 +150,12 @@ impl Model {
 
     /// Runs it on named inputs, in any order.
     pub fn run(&self, inputs: &[(&str, &Tensor)]) -> Result<Outputs> {
-        let results = self.with_variant(inputs, |compiled, inputs| compiled.executable.run(inputs))?;
-        Ok(Outputs(self.outputs.iter().map(|info| info.name.clone()).zip(results).collect()))
+        // A run that supplies a model's states is given their next values, after the usual outputs.
+        self.with_variant(inputs, |compiled, inputs| {
+            let states = compiled.optimised.outputs().iter().skip(self.outputs.len()).map(|output| &output.name);
+            let names = self.outputs.iter().map(|info| &info.name).chain(states).cloned();
+            Ok(Outputs(names.zip(compiled.executable.run(inputs)?).collect()))
+        })
     }
 
     /// Runs it once to warm up, and then `runs` times with each step timed.

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use porcini_formats::onnx;
+use porcini_formats::{onnx, tflite};
 use porcini_ops::{Exprs, IfTaken, Key, OpDef, OpRegistry, Rule, SourceNode};
-use porcini_tensor::{Error, Result, ensure};
+use porcini_tensor::{Error, Result, bail, ensure};
 use porcini_transform::{PassDef, PassRegistry, Position};
 
 /// The built-in operators and passes, plus any that are added. It is a value: there is no global one.
@@ -63,8 +63,12 @@ impl Registry {
         if_taken: IfTaken,
         rule: impl for<'b> Fn(&SourceNode<'b>) -> Result<Exprs<'b>> + Send + Sync + 'static,
     ) -> Result<()> {
-        ensure!(format == "onnx", Unsupported: "the format {format:?} takes no import rules; \"onnx\" does");
-        let is_free = if_taken == IfTaken::Replace || !onnx::operators().contains(op);
+        let is_read = match format {
+            "onnx" => onnx::operators().contains(op),
+            "tflite" => tflite::operators().contains(op),
+            _ => bail!(Unsupported: "the format {format:?} takes no import rules"),
+        };
+        let is_free = if_taken == IfTaken::Replace || !is_read;
         ensure!(is_free, "{op} of {format} already has an import rule; replace it explicitly");
         Arc::make_mut(&mut self.ops).set_import(format, op, Arc::new(rule), if_taken)
     }

@@ -37,7 +37,9 @@ impl Model {
         let py = inputs.py();
         let outputs = self.with_tensors(inputs, |inputs| py.detach(|| self.model.run(inputs)).map_err(exception))?;
         let results = PyDict::new(py);
-        for (name, (_, tensor)) in self.output_names.iter().zip(outputs) {
+        for (index, (name, tensor)) in outputs.into_iter().enumerate() {
+            let name =
+                self.output_names.get(index).map_or_else(|| PyString::new(py, &name), |known| known.bind(py).clone());
             results.set_item(name, array::into_array(py, tensor)?)?;
         }
         Ok(results)

@@ -118,11 +118,16 @@ fn delay_expand(rw: &mut Rewriter, id: NodeId) -> Option<Result<()>> {
 
 /// A convolution pads with zeros itself. A max pool does not: its padding never wins.
 fn pad_into_conv(rw: &mut Rewriter, id: NodeId) -> Option<Result<()>> {
-    let mut conv = Conv::of(&rw[id]).filter(|conv| conv.auto_pad == AutoPad::Explicit && !conv.channels_last)?;
+    let mut conv = Conv::of(&rw[id]).filter(|conv| conv.auto_pad == AutoPad::Explicit)?;
     let (_, pad) = rw.made_by::<Pad>(rw[id].input(0)?).filter(|(pad, _)| pad.mode == PadMode::Constant)?;
     let is_zero = rw.operand(pad, 2).is_none_or(|value| value.as_constant().and_then(|x| x.item().ok()) == Some(0.0));
     let pads = rw.ints(pad, 1).filter(|pads| is_zero && pads.iter().all(|pad| (0..1 << 16).contains(pad)))?;
-    let ([0, 0, before @ ..], [0, 0, after @ ..]) = pads.split_at(pads.len() / 2) else { return None };
+    let (before, after) = match (conv.channels_last, pads.split_at(pads.len() / 2)) {
+        (false, ([0, 0, before @ ..], [0, 0, after @ ..])) | (true, ([0, before @ .., 0], [0, after @ .., 0])) => {
+            (before, after)
+        }
+        _ => return None,
+    };
     conv.pads.resize(2 * before.len(), 0);
     conv.pads.iter_mut().zip(before.iter().chain(after)).for_each(|(own, &more)| *own += more as usize);
     let inputs = [pad.input(0), rw[id].input(1), rw[id].input(2)];

@@ -42,7 +42,7 @@ fn stft<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     let spectra = match (length.known_int(), step.known_int(), x.size(2).known_int()) {
         (Some(length @ 1..=SHORT_FRAME), Some(step), Some(1)) => {
             let bins = if onesided { length / 2 + 1 } else { length };
-            let filters = n.b.constant(fourier_basis(x.dtype(), bins as usize, length as usize)?) * window;
+            let filters = n.b.constant(idioms::fourier_basis(x.dtype(), bins as usize, length as usize)?) * window;
             let conv = Conv::from_attrs(&Attrs::default().with("strides", &vec![step]))?;
             let y = x.transpose([0, 2, 1]).apply_with(conv, &[filters]).transpose([0, 2, 1]);
             y.reshape(&[y.sizes(0, 2), n.b.ints(&[bins, 2])])
@@ -54,16 +54,6 @@ fn stft<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
         }
     };
     one(spectra.cast(signal.dtype()))
-}
-
-/// The filters that give the real part, then the imaginary part, of each bin.
-fn fourier_basis(dtype: DType, bins: usize, length: usize) -> Result<Tensor> {
-    let tap = |filter: usize, time: usize| {
-        let angle = TAU * (filter / 2 * time % length) as f64 / length as f64;
-        if filter.is_multiple_of(2) { angle.cos() } else { -angle.sin() }
-    };
-    let taps: Vec<f64> = (0..2 * bins * length).map(|at| tap(at / length, at % length)).collect();
-    Tensor::from_numbers(dtype, &[2 * bins, 1, length], &taps)
 }
 
 fn output_dtype(n: &OnnxNode) -> Result<DType> {
