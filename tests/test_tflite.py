@@ -6,6 +6,7 @@ import resource
 import numpy as np
 import onnxruntime
 import pytest
+from ai_edge_litert.interpreter import OpResolverType
 from flatbuffers import flexbuffers
 
 import porcini
@@ -71,6 +72,14 @@ def test_weights_train_under_their_names(dtype):
     trainer, labels = porcini.Trainer(model, lr=0.05), np.array([0, 0, 2, 0])
     losses = [trainer.step(net.feed, labels) for _ in range(10)]
     assert losses[-1] < 0.9 * losses[0]
+
+
+def test_mediapipe_transposed_convolution():
+    options = np.array([1, 2, 2], "<i4").tobytes()
+    net = single(
+        "Convolution2DTransposeBias", T(w(1, 4, 5, 3)), w(2, 2, 2, 3), w(2), out=T(w(1, 8, 10, 2)), custom=options
+    )
+    check(net, kernels=OpResolverType.AUTO)  # XNNPACK alone has it.
 
 
 def test_open_sizes_and_signature_names():
@@ -154,13 +163,26 @@ def accumulator():
     return net.gives(net.op("NEG", net.op("READ_VARIABLE", handle, out=T(w(3)))))
 
 
+def variable_in_a_loop():
+    net = Net()
+    start, test, body = Net(net), Net(net), Net(net)
+    own, first, inner = (each.op("VAR_HANDLE", out=T("i4", type=13), sharedName="v") for each in (net, start, body))
+    start.op("ASSIGN_VARIABLE", first, w(3), out=[])
+    test.gives(test.op("LESS", T(np.int32(0)), np.int32(3), out="?"))
+    body.op("ASSIGN_VARIABLE", inner, body.op("MUL", body.op("READ_VARIABLE", inner, out=T(w(3))), w(3)), out=[])
+    body.gives(body.op("ADD", T(np.int32(0)), np.int32(1), out="i4"))
+    net.op("CALL_ONCE", out=[], initSubgraphIndex=1)
+    turns = net.op("WHILE", T(np.int32(0)), out="i4", condSubgraphIndex=2, bodySubgraphIndex=3)
+    return net.gives(turns, net.op("NEG", net.op("READ_VARIABLE", own, out=T(w(3)))))
+
+
 def remembering():
     memory = state((2, 24))
     memory.fields["name"] = "total"
     return single("SVDF", T(w(2, 5)), w(6, 5), w(6, 4), w(3), memory, rank=2)
 
 
-@pytest.mark.parametrize("build", [sparse, branches, lambda: branches(False), loop, accumulator])
+@pytest.mark.parametrize("build", [sparse, branches, lambda: branches(False), loop, accumulator, variable_in_a_loop])
 def test_agrees_with_litert(build):
     check(build(), kernels=PLAIN)
 

@@ -94,6 +94,8 @@ for padding in (0, 1):
     case("CONV_3D", x(1, 5, 6, 7, 2), w(2, 3, 2, 2, 4), w(4), strideD=3, **dilated)
     case("TRANSPOSE_CONV", [2, 7 + 2 * padding, 5 + padding, 4], w(4, 3, 2, 3), x(2, 4, 5, 3), w(4), **window)
     case("TRANSPOSE_CONV", [2, 8 + 2 * padding, 5 + padding, 4], w(4, 3, 2, 3), x(2, 4, 5, 3), **window)
+    late = T(np.array([2, 7 + 3 * padding, 5 + padding, 4], "i4"))
+    case("TRANSPOSE_CONV", late, w(4, 3, 2, 3), x(2, 4, 5, 3), w(4), **window)
     sizes = [1, 6, 8 + padding, 5 + padding, 4]
     case("CONV_3D_TRANSPOSE", sizes, w(2, 3, 2, 4, 3), x(1, 3, 4, 5, 3), w(4), strideD=2, **window)
     for op in ["AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"]:
@@ -126,6 +128,9 @@ for corners, half in [(0, 0), (1, 0), (0, 1)]:
     for op in ["RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"]:
         how = {"alignCorners": corners, "halfPixelCenters": half}
         case(op, x(2, 4, 9, 3), [7, 6], **how)
+        case(op, x(1, 4, 3, 2), [8, 12], **how)
+        case(op, x(1, 14, 2, 1), [46 - corners, 41], **how)
+        case(op, x(1, 14, 2, 1), T(np.array([46 - corners, 41], "i4")), **how)
         case(op, q(1, 9, 8, 3), [67, 5], out=grid(), **how)
         case(op, q(1, 9, 8, 3, dtype="u1"), [67, 5], out=grid("u1"), steps=int("BILINEAR" in op), **how)
 
@@ -188,6 +193,7 @@ for masks in [{}, {"beginMask": 5, "endMask": 6}, {"shrinkAxisMask": 1}, {"newAx
     case("STRIDED_SLICE", x(4, 5, 6, 7), [-3, 4, 1], [3, 0, 5], [1, -2, 2], **masks)
     case("STRIDED_SLICE", x(4, 5, 6, 7), T(np.array([-1, 4, 1], "i4")), [4, 0, 5], [1, -2, 2], **masks)
 case("STRIDED_SLICE", x(9), [2], [3], [1], offset=True)
+case("STRIDED_SLICE", x(5), [-9], [0], [-1], endMask=1)
 case("TILE", x(2, 3), [2, 3])
 case("TRANSPOSE", x(2, 3, 4), [2, 0, 1])
 case("UNPACK", x(2, 3), out=["f4"] * 3, num=3, axis=-1)
@@ -254,6 +260,9 @@ for flag in (False, True):
     case("UNIDIRECTIONAL_SEQUENCE_RNN", sequence, *forward, timeMajor=flag, fusedActivationFunction=1)
 case("RNN", x(2, 5), w(4, 5), w(4, 4), w(4), *states(1), fusedActivationFunction=4)
 case("SVDF", x(2, 5), w(6, 5), w(6, 4), w(3), state((2, 24)), rank=2, fusedActivationFunction=1)
+by_time, bias = const(ints(-9000, 9000, 6, 4, dtype="i2"), 1e-4), const(ints(-999, 999, 6), 1e-7)
+memory = state((2, 24), "i2", 1e-3)
+case("SVDF", q(2, 8), qw(6, 8), by_time, bias, memory, out=grid(), rank=1, fusedActivationFunction=1, steps=1)
 
 
 @pytest.mark.parametrize(("op", "inputs", "steps", "options"), CASES)

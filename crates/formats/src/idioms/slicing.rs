@@ -46,6 +46,10 @@ pub fn strided_slice<'b>(x: Expr<'b>, bounds: [Expr<'b>; 3], masks: SliceMasks) 
             let open = |forward, back| step.less(step.like(0.0)).select(b.ints(&[back]), b.ints(&[forward]));
             let start = if has(masks.begin, i) { open(0, -1) } else { start };
             let end = if has(masks.end, i) { open(END, i64::MIN) } else { end };
+            // Backward from before the first element there is nothing, where `Slice` would start at the first.
+            let is_backward = step.known_int().is_some_and(|step| step < 0);
+            let is_empty = is_backward && start.less(-x.size(axis)).known_int() == Some(1);
+            let end = if is_empty { b.ints(&[0]) } else { end };
             if [start, end, step].map(Expr::known_int) != [Some(0), Some(END), Some(1)] {
                 y = y.apply_with(Slice {}, &[start, end, b.ints(&[axis]), step]);
             }

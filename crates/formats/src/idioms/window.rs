@@ -78,12 +78,19 @@ impl Sliding {
         ensure!(fits && in_range, "the strides, dilations and pads do not fit a weight of {shape:?}");
 
         let (sizes, mut crops) = (sizes.given().map(int_list), Vec::from_iter(pads.iter().map(|&pad| pad as i64)));
-        for (i, axis) in (0..rank).zip(0..) {
+        let mut late_cuts = Vec::new();
+        for (i, axis) in (0..rank).zip(1..) {
             let (stride, is_same) = (strides[i] as i64, self.padding == Padding::Same);
             let overlap = (kernel[i] - 1) * dilations[i] as i64 + 1 - stride;
-            let excess =
-                sizes.and_then(|sizes| (x.size(axis + 1) * stride as f64 - sizes.slice(0, axis, axis + 1)).known_int());
-            if let Some(total) = excess.or(is_same.then_some(0)).map(|excess| excess.saturating_add(overlap)) {
+            let size = sizes.map(|sizes| sizes.slice(0, axis - 1, axis));
+            let excess = size.map(|size| x.size(axis) * stride as f64 - size);
+            if let Some((size, excess)) = size.zip(excess).filter(|(_, excess)| excess.known_int().is_none()) {
+                // Only a run knows how much to cut, so the result is made as long as it could have to be.
+                let start = if is_same { (excess + overlap as f64).max(b.ints(&[0])) / 2.0 } else { b.ints(&[0]) };
+                late_cuts.push((axis, start, start + size));
+                crops[rank + i] = -stride;
+            } else if let Some(excess) = excess.and_then(Expr::known_int).or(is_same.then_some(0)) {
+                let total = excess.saturating_add(overlap);
                 crops[i] = if is_same { total.max(0) / 2 } else { crops[i] };
                 crops[rank + i] = total.saturating_sub(crops[i]);
             }
@@ -94,7 +101,7 @@ impl Sliding {
         let to_first = Transpose::moving(rank + 2, rank + 1, 1);
         let op = ConvTranspose { strides, dilations, crops, groups };
         let y = x.apply(to_first.clone()).apply_with(op, &[weight, bias]).apply(to_first.inverse());
-        // Sizes that only a run knows were taken to be the usual ones, which the run checks.
+        let y = late_cuts.into_iter().fold(y, |y, (axis, start, end)| y.slice_between(axis, start, end));
         Ok(sizes.map_or(y, |sizes| y.reshape(&[y.size(0), sizes, y.size(-1)])))
     }
 }

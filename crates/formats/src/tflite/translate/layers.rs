@@ -200,12 +200,31 @@ fn softmax<'b>(n: &Node<'b>) -> Result<Exprs<'b>> {
 /// The two options about alignment start at `slot`.
 fn resize_image<'b>(n: &Node<'b>, nearest: bool, slot: usize) -> Result<Exprs<'b>> {
     let (x, how) = (n.input(0), Resampling { nearest, align_corners: n.flag(slot)?, half_pixel: n.flag(slot + 1)? });
-    if x.dtype().is_float() {
-        return one(resize(x, &[1, 2], n.input(1), how)?);
-    }
-    if !nearest && x.dtype() != DType::U8 {
-        return one(fixed_point::bilinear(with_rank(x, 4)?, int_list(n.input(1)), how));
-    }
-    let y = resize(x.cast(DType::F32), &[1, 2], n.input(1), how)?;
-    one(if nearest { y } else { round_away(y) }.cast(x.dtype()))
+    let (x, sizes) = (with_rank(x, 4)?, int_list(n.input(1)));
+    let is_doubling = |axis| {
+        [1.0, 2.0, 4.0, 8.0]
+            .map(|factor| sizes.slice(0, axis - 1, axis).equal(x.size(axis) * factor).known_int())
+            .contains(&Some(1))
+    };
+    one(match x.dtype() {
+        dtype if nearest && (how.align_corners || !dtype.is_float() || !is_doubling(1) || !is_doubling(2)) => {
+            nearest_pixels(x, sizes, how)
+        }
+        dtype if dtype.is_float() => resize(x, &[1, 2], sizes, how)?,
+        DType::U8 => round_away(resize(x.cast(DType::F32), &[1, 2], sizes, how)?).cast(DType::U8),
+        _ => fixed_point::bilinear(x, sizes, how),
+    })
+}
+
+/// LiteRT works positions out in `f32`, where one that should be whole may fall just short, and pick another pixel.
+fn nearest_pixels<'b>(x: Expr<'b>, sizes: Expr<'b>, how: Resampling) -> Expr<'b> {
+    [2, 1].into_iter().fold(x, |y, axis| {
+        let (from, to) = (x.size(axis), sizes.slice(0, axis - 1, axis));
+        let [span, intervals] =
+            [from, to].map(|size| if how.align_corners { size - 1.0 } else { size }.cast(DType::F32));
+        let centres = to.count_up().cast(DType::F32) + if how.half_pixel { 0.5 } else { 0.0 };
+        let positions = centres * (span / intervals.max(span.like(1.0)));
+        let indices = if how.align_corners { round_away(positions) } else { positions }.cast(DType::I64);
+        y.gather(axis, indices.min(from - 1.0))
+    })
 }

@@ -203,5 +203,7 @@ fn svdf<'b>(n: &Node<'b>) -> Result<Exprs<'b>> {
     let memory = Expr::concat(n.b, 2, &[older, newest.unsqueeze(&[2])]);
     n.write_state(4, memory)?;
     let terms = (memory * by_time).reshape(&[newest.size(0), n.b.ints(&[-1]), by_time.size(1) * rank as f64]);
-    one(Activation::read(n, 1)?.apply(biased(terms.sum(&[2]).squeeze(&[2]), n.weight(3))))
+    let y = biased(terms.sum(&[2]).squeeze(&[2]), n.weight(3));
+    // The integer kernel leaves its activation to the result's range.
+    one(if n.quantisation(0).is_some() { y } else { Activation::read(n, 1)?.apply(y) })
 }
