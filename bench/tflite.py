@@ -81,7 +81,8 @@ def row(path: Path, exported: Path, threads: int, rounds: int, seconds: float) -
         "onnx": partial(load_porcini, exported, threads),
         "litert": partial(load_litert, path, threads),
     }
-    best, cells = dict.fromkeys(loaders, math.inf), {}
+    best = dict.fromkeys(loaders, math.inf)
+    cells: dict[str, str] = {}
     for engine in alternating(list(loaders), rounds):
         result = alone(partial(play, loaders[engine], inputs, seconds), seconds)
         if isinstance(result, Failure):
