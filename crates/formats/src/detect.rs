@@ -5,6 +5,7 @@ use porcini_tensor::{Error, Result, bail, error};
 /// A model format.
 pub(crate) enum Format {
     Lite,
+    MindIr,
     Onnx,
     Tflite,
 }
@@ -38,6 +39,7 @@ pub(crate) fn format(bytes: &[u8]) -> Result<Format> {
     match LOOKALIKES.iter().find(matches) {
         Some((.., what)) => bail!("this file is {what}"),
         None if bytes.is_empty() => bail!("this file is empty"),
+        None if crate::mindir::has_signature(bytes) => Ok(Format::MindIr),
         // Protobuf has no signature, so ONNX is what is left.
         None => Ok(Format::Onnx),
     }

@@ -8,6 +8,7 @@ pub mod flat;
 pub mod idioms;
 mod key;
 mod lite;
+pub mod mindir;
 pub mod native;
 pub mod npy;
 pub mod onnx;
@@ -49,6 +50,7 @@ impl ModelFile {
         self.bytes.check_unchanged()?;
         let imported = match detect::format(self.bytes.bytes())? {
             detect::Format::Lite => lite::import(self, registry),
+            detect::Format::MindIr => mindir::import(self, registry),
             detect::Format::Onnx => onnx::import(self, registry, variant),
             detect::Format::Tflite => tflite::import(&self.bytes, registry, variant),
         };

@@ -4,7 +4,7 @@ use super::prelude::*;
 pub(super) use crate::idioms::elu;
 
 pub(super) const TABLE: Table = &[
-    ("Celu", |n| n.attr_or("alpha", 1.0).and_then(|alpha| formula(n, |x| elu(x / alpha, 1.0) * alpha))),
+    ("Celu", |n| n.attr_or("alpha", 1.0).and_then(|alpha| formula(n, |x| celu(x, alpha)))),
     ("Clip", clip),
     ("Elu", |n| n.attr_or("alpha", 1.0).and_then(|alpha| formula(n, |x| elu(x, alpha)))),
     ("GeGLU", |n| gelu(n).and_then(|gelu| gated(n, |x| x.apply(gelu)))),
@@ -12,14 +12,16 @@ pub(super) const TABLE: Table = &[
     ("HardSigmoid", |n| n.apply(HardSigmoid { alpha: n.attr_or("alpha", 0.2)?, beta: n.attr_or("beta", 0.5)? })),
     ("HardSwish", |n| n.apply(HardSwish {})),
     ("LeakyRelu", |n| n.apply(LeakyRelu { alpha: n.attr_or("alpha", 0.01)? })),
-    ("Mish", |n| formula(n, |x| x * x.apply(Softplus {}).tanh())),
+    ("Mish", |n| formula(n, mish)),
     ("PRelu", |n| formula(n, |x| idioms::prelu(x, n.input(1).widened()))),
     ("Relu", |n| n.apply(Relu {})),
     ("Selu", selu),
-    ("Shrink", shrink),
+    ("Shrink", |n| {
+        one(shrink(as_float(n.input(0)), n.attr_or("lambd", 0.5)?, n.attr_or("bias", 0.0)?).cast(n.input(0).dtype()))
+    }),
     ("Sigmoid", |n| n.apply(Sigmoid {})),
     ("Softplus", |n| n.apply(Softplus {})),
-    ("Softsign", |n| formula(n, |x| x / (x.abs() + 1.0))),
+    ("Softsign", |n| formula(n, softsign)),
     ("SwiGLU", |n| n.attr_or("alpha", 1.0).and_then(|alpha| gated(n, |x| swish(x, alpha)))),
     ("Swish", |n| n.attr_or("alpha", 1.0).and_then(|alpha| formula(n, |x| swish(x, alpha)))),
     ("ThresholdedRelu", thresholded_relu),
@@ -44,19 +46,9 @@ fn gelu(n: &OnnxNode) -> Result<Gelu> {
     Ok(Gelu { approximate: n.choice("approximate", &[("none", false), ("tanh", true)])? })
 }
 
-pub(super) fn swish(x: Expr<'_>, alpha: f64) -> Expr<'_> {
-    if alpha == 1.0 { x.apply(Silu {}) } else { x * (x * alpha).sigmoid() }
-}
-
 fn selu<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
-    let (alpha, gamma) = (n.attr_or("alpha", 1.673_263_192_176_818_8)?, n.attr_or("gamma", 1.050_701_022_148_132_3)?);
+    let (alpha, gamma) = (n.attr_or("alpha", SELU[0])?, n.attr_or("gamma", SELU[1])?);
     formula(n, |x| elu(x, alpha) * gamma)
-}
-
-fn shrink<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
-    let (x, bias, limit) = (as_float(n.input(0)), n.attr_or("bias", 0.0)?, n.attr_or("lambd", 0.5)?);
-    let above = x.like(limit).less(x).select(x - bias, x.like(0.0));
-    one(x.less(x.like(-limit)).select(x + bias, above).cast(n.input(0).dtype()))
 }
 
 fn thresholded_relu<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {

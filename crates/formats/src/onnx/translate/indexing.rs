@@ -92,7 +92,5 @@ fn eye_like<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
 
 fn trilu<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     let (x, k) = (n.input(0), n.input(1).given().unwrap_or(n.b.ints(&[0])));
-    ensure!(x.ty().rank().is_none_or(|rank| rank >= 2), "needs matrices, got {}", x.ty());
-    let is_kept = if n.attr_or("upper", true)? { k.less_or_equal(diagonals(x)) } else { diagonals(x).less_or_equal(k) };
-    one(is_kept.select(x, n.b.constant(Tensor::zeros(x.dtype(), &[])?)))
+    one(triangle(x, k, n.attr_or("upper", true)?)?)
 }

@@ -17,6 +17,7 @@ pub(super) const TABLE: Table = &[
     ("Cosh", |n| n.apply(Cosh {})),
     ("Det", |n| n.apply(Det {})),
     ("Div", |n| n.apply(Div {})),
+    ("Einsum", |n| one(einsum(&n.attr::<String>("equation")?, n.inputs())?)),
     ("Equal", |n| if n.input(0).dtype() == DType::String { n.apply(StringEqual {}) } else { n.apply(Equal {}) }),
     ("Erf", |n| n.apply(Erf {})),
     ("Exp", |n| n.apply(Exp {})),

@@ -6,7 +6,6 @@ mod bits;
 mod cast;
 mod container;
 mod control;
-mod einsum;
 mod indexing;
 mod math;
 mod microsoft;
@@ -47,7 +46,6 @@ const TABLES: &[Table] = &[
     cast::TABLE,
     container::TABLE,
     control::TABLE,
-    einsum::TABLE,
     indexing::TABLE,
     math::TABLE,
     microsoft::attention::TABLE,

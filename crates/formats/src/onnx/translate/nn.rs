@@ -75,12 +75,6 @@ fn hardmax(x: Expr<'_>, axis: i64) -> Result<Expr<'_>> {
     Ok(x.apply(ArgMax { axis, keep_dims: true, smallest: false, last: false }).equal(places).cast(x.dtype()))
 }
 
-/// The mean and the variance over some axes, which stay with size one.
-pub(super) fn moments<'b>(x: Expr<'b>, axes: &[i64]) -> [Expr<'b>; 2] {
-    let mean = x.mean(axes);
-    [mean, square(x - mean).mean(axes)]
-}
-
 fn batch_norm<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     // The statistics' shapes tell this.
     n.ignore(&["spatial"]);
@@ -108,10 +102,9 @@ fn mean_variance_norm<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
 }
 
 fn local_response_norm<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
-    let (x, size) = (n.input(0).widened(), n.attr::<i64>("size")?);
-    let sum = idioms::neighbour_sums(square(x), 1, size)?;
-    let base = sum * (n.attr_or("alpha", 1e-4)? / size as f64) + n.attr_or("bias", 1.0)?;
-    one((x / base.pow(x.like(n.attr_or("beta", 0.75)?))).cast(n.input(0).dtype()))
+    let (x, size) = (n.input(0), n.attr::<i64>("size")?);
+    let numbers = [n.attr_or("bias", 1.0)?, n.attr_or("alpha", 1e-4)? / size as f64, n.attr_or("beta", 0.75)?];
+    one(response_norm(x.widened(), size, numbers)?.cast(x.dtype()))
 }
 
 /// Before opset 21, the scale and the bias have one element for each group.
@@ -148,17 +141,7 @@ pub(super) fn rms_norm<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
 
 /// The `p`-norm, in which `sum` decides what is summed.
 pub(super) fn lp_norm<'b>(n: &OnnxNode<'b>, x: Expr<'b>, sum: impl FnOnce(Expr<'b>) -> Expr<'b>) -> Result<Expr<'b>> {
-    Ok(match n.attr_or("p", 2i64)? {
-        1 => sum(x.abs()),
-        2 => sum(x * x).sqrt(),
-        p @ 3.. => {
-            // The root's slope is infinite at zero, where the norm's is not.
-            let total = sum(x.abs().pow(x.like(p as f64)));
-            let is_zero = total.equal(x.like(0.0));
-            is_zero.select(total, is_zero.select(x.like(1.0), total).pow(x.like(1.0 / p as f64)))
-        }
-        p => bail!("`p` must be positive, not {p}"),
-    })
+    p_norm(x, n.attr_or("p", 2i64)? as f64, sum)
 }
 
 fn lp_normalization<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {

@@ -58,6 +58,6 @@ fn dropout<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     let wide = x.widened();
     let ratio = ratio.given().map_or(wide.like(0.5), |ratio| ratio.cast(wide.dtype()));
     let ratio = training.select(ratio, wide.like(0.0)).only();
-    let is_kept = ratio.less_or_equal(draw(n, x.shape(), wide.dtype())?);
-    all([is_kept.select(wide / (1.0 - ratio), wide.like(0.0)).cast(x.dtype()), is_kept])
+    let [y, is_kept] = drop_out(wide, ratio, draw(n, x.shape(), wide.dtype())?);
+    all([y.cast(x.dtype()), is_kept])
 }

@@ -11,7 +11,7 @@ pub(super) const TABLE: Table = &[
     ("ReduceL1", |n| reduce(n, 18, |x, over| over.sum(x.abs()))),
     ("ReduceL2", |n| reduce(n, 18, |x, over| over.sum(square(as_float(x))).sqrt())),
     ("ReduceLogSum", |n| reduce(n, 18, |x, over| over.sum(as_float(x)).log())),
-    ("ReduceLogSumExp", |n| reduce(n, 18, log_sum_exp)),
+    ("ReduceLogSumExp", |n| reduce(n, 18, |x, over| over.log_sum_exp(as_float(x)))),
     ("ReduceMax", |n| reduce(n, 18, |x, over| over.apply(x, |keep_dims| ReduceMax { keep_dims }))),
     ("ReduceMean", |n| reduce(n, 18, |x, over| over.apply(x, |keep_dims| ReduceMean { keep_dims }))),
     ("ReduceMin", |n| reduce(n, 18, |x, over| over.apply(x, |keep_dims| ReduceMin { keep_dims }))),
@@ -19,23 +19,6 @@ pub(super) const TABLE: Table = &[
     ("ReduceSum", |n| reduce(n, 13, |x, over| over.sum(x))),
     ("ReduceSumSquare", |n| reduce(n, 18, |x, over| over.sum(square(x.widened())))),
 ];
-
-/// What a node reduces over.
-#[derive(Clone, Copy)]
-struct Over<'b> {
-    axes: Expr<'b>,
-    keep_dims: bool,
-}
-
-impl<'b> Over<'b> {
-    fn apply<T: Op>(self, x: Expr<'b>, op: impl Fn(bool) -> T) -> Expr<'b> {
-        x.apply_with(op(self.keep_dims), &[self.axes])
-    }
-
-    fn sum(self, x: Expr<'b>) -> Expr<'b> {
-        self.apply(x, |keep_dims| ReduceSum { keep_dims })
-    }
-}
 
 /// `since` is the opset in which `axes` became an operand.
 fn reduce<'b>(n: &OnnxNode<'b>, since: i64, reduce: impl Fn(Expr<'b>, Over<'b>) -> Expr<'b>) -> Result<Exprs<'b>> {
@@ -52,14 +35,6 @@ fn reduce<'b>(n: &OnnxNode<'b>, since: i64, reduce: impl Fn(Expr<'b>, Over<'b>) 
         _ => axes,
     };
     one(reduce(x, Over { axes, keep_dims: n.attr_or("keepdims", true)? }).cast(x.dtype()))
-}
-
-/// The largest element is taken out first, if it is finite, so that no exponential overflows.
-fn log_sum_exp<'b>(x: Expr<'b>, over: Over<'b>) -> Expr<'b> {
-    let x = as_float(x);
-    let largest = x.apply_with(ReduceMax { keep_dims: true }, &[over.axes]);
-    let shift = largest.abs().less(x.like(f64::INFINITY)).select(largest, x.like(0.0));
-    over.sum((x - shift).exp()).log() + over.sum(shift)
 }
 
 fn arg_extreme<'b>(n: &OnnxNode<'b>, smallest: bool) -> Result<Exprs<'b>> {

@@ -4,7 +4,7 @@ use porcini_ops::{Expr, Exprs, one};
 use porcini_tensor::{DType, Result, ensure, error};
 
 use super::OnnxNode;
-pub(super) use crate::idioms::{self, END, along, pad_axis, repeat, square, stack, with_rank};
+pub(super) use crate::idioms::{self, *};
 
 impl OnnxNode<'_> {
     /// An attribute that is off unless it is set.

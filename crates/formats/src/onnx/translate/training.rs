@@ -16,15 +16,11 @@ fn cross_entropy<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
 }
 
 fn likelihood_loss<'b>(n: &OnnxNode<'b>, log_probabilities: Expr<'b>) -> Result<Expr<'b>> {
-    let (labels, weights, zero) = (n.input(1).cast(DType::I64), n.input(2).widened(), log_probabilities.like(0.0));
-    let is_ignored = n.attr::<Option<i64>>("ignore_index")?.map(|label| labels.equal(n.b.ints(&[label]).only()));
-    let unless_ignored = |x: Expr<'b>| is_ignored.map_or(x, |is_ignored| is_ignored.select(x.like(0.0), x));
-    let labels = unless_ignored(labels);
-    let picked = log_probabilities.apply_with(GatherElements { axis: 1 }, &[labels.unsqueeze(&[1])]).squeeze(&[1]);
-    let weights = weights.given().map_or_else(|| zero.like(1.0).expand(labels.shape()), |all| all.gather(0, labels));
-    let (losses, total) = (unless_ignored(-picked * weights), |x: Expr<'b>| x.apply(ReduceSum { keep_dims: false }));
+    let operands = [log_probabilities, n.input(1), n.input(2).widened()];
+    let [losses, weights] = label_losses(operands, n.attr("ignore_index")?);
+    let total = |x: Expr<'b>| x.apply(ReduceSum { keep_dims: false });
     let loss = match n.choice("reduction", &[("mean", Some(true)), ("sum", Some(false)), ("none", None)])? {
-        Some(true) => total(losses) / total(unless_ignored(weights)),
+        Some(true) => total(losses) / total(weights),
         Some(false) => total(losses),
         None => losses,
     };

@@ -41,11 +41,7 @@ fn grid_sample<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     let mirror = if align_corners { Border::Reflect } else { Border::Symmetric };
     let border =
         n.choice("padding_mode", &[("zeros", Border::Zeros), ("border", Border::Edge), ("reflection", mirror)])?;
-    // The grid lists the last axis first, and spans each from -1 to 1.
-    let grid = grid.gather(-1, grid.size(-1) - 1.0 - grid.size(-1).count_up()) + 1.0;
-    let sizes = x.sizes(2, END).cast(grid.dtype());
-    let positions = if align_corners { grid * 0.5 * (sizes - 1.0) } else { (grid * sizes - 1.0) * 0.5 };
-    one(x.apply_with(Sample { filter, border }, &[positions]).cast(n.input(0).dtype()))
+    one(sample_grid(x, grid, Sample { filter, border }, align_corners).cast(n.input(0).dtype()))
 }
 
 fn roi_align<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {

@@ -1,6 +1,5 @@
 //! Activations, and products that are joined with them.
 
-use super::super::activation::{elu, swish};
 use super::super::math::gemm;
 use super::super::nn::conv_op;
 use super::super::prelude::*;

@@ -1,6 +1,6 @@
 //! Layer normalisation, joined with the sums that come before it.
 
-use super::super::nn::{moments, rms_norm};
+use super::super::nn::rms_norm;
 use super::super::prelude::*;
 use super::plus;
 

@@ -4,17 +4,16 @@ use porcini_tensor::MAX_RANK;
 
 use super::prelude::*;
 
-pub(super) const TABLE: Table = &[("Einsum", einsum)];
-
 /// An axis's letter. The axes of an ellipsis take the numbers below [`ELLIPSIS_END`], so they sort before any letter.
 type Label = u8;
 
 const ELLIPSIS_END: Label = MAX_RANK as Label;
 
-fn einsum<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
-    let equation = n.attr::<String>("equation")?.replace(' ', "");
+/// The sum of products that an equation such as `ij,jk->ik` describes.
+pub fn einsum<'b>(equation: &str, inputs: &[Expr<'b>]) -> Result<Expr<'b>> {
+    let equation = equation.replace(' ', "");
     let (left, right) = equation.split_once("->").map_or((&*equation, None), |(left, right)| (left, Some(right)));
-    let (texts, inputs) = (Vec::from_iter(left.split(',')), n.inputs());
+    let texts = Vec::from_iter(left.split(','));
     ensure!(texts.len() == inputs.len(), "{equation:?} has {} terms, for {} inputs", texts.len(), inputs.len());
     let terms = texts.into_iter().zip(inputs).map(|(text, &x)| Term::new(text, x)).collect::<Result<Vec<_>>>()?;
     let output = output_labels(right, &terms)?;
@@ -27,7 +26,7 @@ fn einsum<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
         let needed: Vec<Label> = terms.iter().flat_map(|term| &term.labels).chain(&output).copied().collect();
         product = product.times(next, &needed);
     }
-    one(product.keeping(&output).arranged(&output).cast(inputs[0].dtype()))
+    Ok(product.keeping(&output).arranged(&output).cast(inputs[0].dtype()))
 }
 
 /// The labels of one term, whose ellipsis, if it has one, stands for `spread` axes.
