@@ -182,6 +182,9 @@ struct PorciniApi {
     /* While loading. The rule may call what a pass may, as far as add_constant: it only adds to the graph. */
     void (*add_gradient)(PorciniContext *cx, const char *op, int (*rule)(PorciniContext *cx, const PorciniBackward *node),
                          void *data, uint32_t flags);
+
+    /* While loading. An opaque predicate gives 0 for no, more for yes, and less to fail. Threads may ask it at once. */
+    void (*add_predicate)(PorciniContext *cx, const char *name, int (*ask)(void *data, float a, float b), void *data);
 };
 
 /* What the entry point gives. Every version starts it with its number. */

@@ -20,6 +20,7 @@ from porcini._errors import (
 from porcini._graph import Graph, Match, Node
 from porcini._load import load
 from porcini._porcini import Dim, Model, NonFinite, Operator, Profile, StepProfile, TensorInfo, Type, __version__
+from porcini._protect import protect
 from porcini._registry import ForwardNode, Registry, SourceNode
 from porcini._session import InferenceSession, ModelMetadata, NodeArg
 from porcini._session_options import (
@@ -75,5 +76,6 @@ __all__ = [
     "get_available_providers",
     "get_device",
     "load",
+    "protect",
     "set_default_logger_severity",
 ]

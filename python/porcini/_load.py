@@ -22,6 +22,7 @@ def load(
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
     isa: str | None = None,
+    in_the_clear: bool = False,
 ) -> _porcini.Model:
     """Loads and compiles a model. Its format is told from its contents.
 
@@ -29,16 +30,17 @@ def load(
         path_or_bytes: The path of a model file, or the file's contents.
         threads: How many threads a run computes on. By default, as many as this process may use.
         precision: The arithmetic to compute in.
-        key: The key of an encrypted file. Text stands for its UTF-8 bytes.
+        key: The key or the passphrase of an encrypted file. Text stands for its UTF-8 bytes.
         registry: The operators and passes. By default, the built-ins.
         shapes: Inputs whose shapes are fixed while loading, by name.
         isa: The instruction set: "portable", "avx2" or "avx512". By default, the one that the environment variable
             `PORCINI_ISA` names, or else the best that this CPU has.
+        in_the_clear: Whether what is saved of a protected model may be unprotected.
     """
     tables = getattr(registry, "_tables", registry)
     if not isinstance(tables, _porcini.Registry | None):
         raise _wrong_type("registry must be a porcini.Registry or None", registry)
-    return compile_source(_source(path_or_bytes), tables, threads, precision, isa, shapes, key)
+    return compile_source(_source(path_or_bytes), tables, threads, precision, isa, shapes, key, bool(in_the_clear))
 
 
 def compile_source(
@@ -49,12 +51,14 @@ def compile_source(
     isa: object,
     shapes: object = None,
     key: object = None,
+    in_the_clear: bool = False,
 ) -> _porcini.Model:
     if not isinstance(precision, str):
         raise _wrong_type("precision must be a str", precision)
     if not isinstance(isa, str | None):
         raise _wrong_type("isa must be a str or None", isa)
-    return _porcini.load(source, _thread_count(threads), precision, isa, tables, _shapes(shapes), key_bytes(key))
+    count, fixed = _thread_count(threads), _shapes(shapes)
+    return _porcini.load(source, count, precision, isa, tables, fixed, key_bytes(key), in_the_clear)
 
 
 def key_bytes(key: object) -> bytes | None:

@@ -18,6 +18,7 @@ __all__ = [
     "Type",
     "__version__",
     "load",
+    "protect",
     "run_command",
 ]
 
@@ -34,7 +35,17 @@ def load(
     registry: Registry | None,
     shapes: Sequence[tuple[str, Sequence[int]]],
     key: bytes | None,
+    in_the_clear: bool,
 ) -> Model: ...
+def protect(
+    model: Model,
+    target: str | os.PathLike[str],
+    key: bytes | None,
+    passphrase: bytes | None,
+    encrypt: bool,
+    ratio: str | None,
+    predicates: Sequence[str],
+) -> None: ...
 def run_command(args: Sequence[str]) -> int: ...
 
 @final
@@ -177,6 +188,8 @@ class Registry:
     def schedule(self, position: str, names: Sequence[str]) -> None: ...
     def disable(self, names: Sequence[str]) -> None: ...
     def disable_fusion(self) -> None: ...
+    def add_predicate(self, name: str, function: _Function) -> None: ...
+    def predicates(self) -> list[str]: ...
     def load_plugin(self, path: str) -> None: ...
 
 @final

@@ -225,6 +225,15 @@ class Registry:
         """Adds the decorated function as a pass, without scheduling it. It edits a `Graph`, and raises to fail."""
         return _decorator(lambda edit: self._tables.add_pass(_text(name), _doc(edit), lambda e: edit(Graph._over(e))))
 
+    def predicate(self, name: str) -> Callable[[F], F]:
+        """Adds the decorated function of two floats as an opaque predicate, for `porcini.protect`. It gives a bool."""
+        return _decorator(lambda function: self._tables.add_predicate(_text(name), function))
+
+    @property
+    def predicates(self) -> list[str]:
+        """The names of the opaque predicates, in the order that they were added."""
+        return self._tables.predicates()
+
     def schedule(self, position: str, names: str | Iterable[str]) -> None:
         """Appends passes, yours or built in, to the "begin" or the "end" of the pipeline."""
         self._tables.schedule(_text(position), _texts(names))

@@ -4,21 +4,39 @@ use std::path::PathBuf;
 
 use porcini::Key;
 
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 
 #[derive(clap::Args, Default)]
 pub struct KeyArgs {
     /// A file that holds the key of an encrypted model, as it is or in hexadecimal [default: the key in $PORCINI_KEY]
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
+
+    /// Ask for the key or the passphrase on the terminal
+    #[arg(long, conflicts_with = "key_file")]
+    ask_key: bool,
+
+    /// Let what is written of a protected model be unprotected
+    #[arg(long)]
+    pub in_the_clear: bool,
 }
 
 impl KeyArgs {
     pub fn key(&self) -> Result<Option<Key>> {
-        let from_environment = || std::env::var_os("PORCINI_KEY").filter(|text| !text.is_empty());
         Ok(match &self.key_file {
             Some(path) => Some(Key::read(path)?),
-            None => from_environment().map(|text| Key::new(text.into_encoded_bytes())),
+            None if self.ask_key => Some(prompted("Key or passphrase: ")?),
+            None => in_variable("PORCINI_KEY").or_else(|| in_variable("PORCINI_PASSPHRASE")),
         })
     }
+}
+
+pub fn in_variable(name: &str) -> Option<Key> {
+    std::env::var_os(name).filter(|text| !text.is_empty()).map(|text| Key::new(text.into_encoded_bytes()))
+}
+
+/// What the user types, unseen.
+pub fn prompted(prompt: &str) -> Result<Key> {
+    let typed = rpassword::prompt_password(prompt);
+    typed.map(Key::new).map_err(|error| Failure::Refusal(format!("cannot ask on the terminal: {error}")))
 }

@@ -58,7 +58,7 @@ impl ModelArgs {
 impl OptionArgs {
     pub fn options(&self, python: Option<PythonLoader>) -> Result<Options> {
         let registry = Some(Arc::new(self.plugins.registry(python)?));
-        Ok(Options { registry, key: self.key.key()?, ..self.machine.options() })
+        Ok(Options { registry, key: self.key.key()?, in_the_clear: self.key.in_the_clear, ..self.machine.options() })
     }
 }
 

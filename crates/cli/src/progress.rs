@@ -44,6 +44,9 @@ fn summary(pass: &PassReport) -> String {
 }
 
 fn dump(folder: &Path, number: usize, pass: &PassReport) -> porcini::Result<()> {
+    if pass.is_protected {
+        return Err(Error::new(porcini::ErrorKind::Invalid, porcini::protect::refusal("a dump of its graph")));
+    }
     let plain = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
     let name: String = pass.name.chars().map(plain).take(MAX_NAME_LEN).collect();
     [("before", pass.before), ("after", pass.after)].into_iter().try_for_each(|(moment, graph)| {

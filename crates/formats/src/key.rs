@@ -2,17 +2,33 @@
 
 use std::fmt;
 use std::fs::File;
-use std::io::Read;
+use std::io::{Read, Write};
 use std::path::Path;
 
 use porcini_tensor::{Context, Result, ensure};
 use zeroize::Zeroizing;
 
 /// The key of an encrypted file. It is wiped when dropped, and never printed.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Key(Zeroizing<Vec<u8>>);
 
 impl Key {
+    /// The bytes of a key that Porcini encrypts with.
+    pub const LEN: usize = 32;
+
+    /// Makes a random key, and writes it in hexadecimal to a new file that only its owner can read.
+    pub fn generate(path: impl AsRef<Path>) -> Result<Self> {
+        let (path, mut key) = (path.as_ref(), Self::new(Vec::with_capacity(2 * Self::LEN + 1)));
+        crate::sealed::random()?.iter().try_for_each(|byte| write!(key.0, "{byte:02x}"))?;
+        key.0.push(b'\n');
+        let mut options = File::options();
+        #[cfg(unix)]
+        std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+        let file = options.write(true).create_new(true).open(path);
+        file.and_then(|mut file| file.write_all(&key.0).and_then(|()| file.sync_all())).at(|| path.display())?;
+        Ok(key)
+    }
+
     /// The key's bytes, or their hexadecimal digits. A line end after either does no harm.
     pub fn new(bytes: impl Into<Vec<u8>>) -> Self {
         Self(Zeroizing::new(bytes.into()))
@@ -28,11 +44,17 @@ impl Key {
         Ok(key)
     }
 
+    /// As a passphrase, without what an editor puts around a line.
+    pub(crate) fn line(&self) -> &[u8] {
+        let text = self.0.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.0);
+        &text[..text.iter().rposition(|byte| !b"\r\n".contains(byte)).map_or(0, |last| last + 1)]
+    }
+
     /// What it may stand for, in the order to try. Only the file can tell: 32 hexadecimal digits are also 32 bytes.
     pub(crate) fn readings(&self) -> impl Iterator<Item = Zeroizing<Vec<u8>>> {
         let line = self.0.strip_suffix(b"\n").map(|line| line.strip_suffix(b"\r").unwrap_or(line));
         let as_bytes = [Some(&self.0[..]), line].into_iter().flatten().map(|bytes| Zeroizing::new(bytes.to_vec()));
-        as_bytes.chain(from_hexadecimal(self.0.trim_ascii()))
+        as_bytes.chain(from_hexadecimal(self.line().trim_ascii()))
     }
 }
 

@@ -14,6 +14,7 @@ pub mod npy;
 pub mod onnx;
 mod replace;
 pub mod safetensors;
+pub mod sealed;
 pub mod tflite;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -60,25 +60,27 @@ pub fn read(path: impl AsRef<Path>) -> Result<Contents> {
 /// Writes a file, whole or not at all, and removes what killed writers have left in its folder.
 pub fn write(path: impl AsRef<Path>, contents: &Contents) -> Result<()> {
     let path = path.as_ref();
+    remove_leftovers(path);
+    replace_file(path, |file| encode(BufWriter::new(file), contents)).at(|| path.display())
+}
+
+/// What [`write`] puts in its file.
+pub fn encode(mut out: impl Write, contents: &Contents) -> Result<()> {
     // With the widest elements first, every tensor is aligned.
     let mut tensors: Vec<_> = contents.tensors.iter().collect();
     tensors.sort_by_key(|(_, tensor)| std::cmp::Reverse(tensor.dtype().size()));
-    remove_leftovers(path);
-    replace_file(path, |file| {
-        let header = header(&tensors, &contents.metadata)?;
-        let mut file = BufWriter::new(file);
-        file.write_all(&(header.len() as u64).to_le_bytes())?;
-        file.write_all(&header)?;
-        for (_, tensor) in tensors {
-            tensor.check_unchanged()?;
-            file.write_all(&tensor.read_once())?;
-        }
-        Ok(file.flush()?)
-    })
-    .at(|| path.display())
+    let header = header(&tensors, &contents.metadata)?;
+    out.write_all(&(header.len() as u64).to_le_bytes())?;
+    out.write_all(&header)?;
+    for (_, tensor) in tensors {
+        tensor.check_unchanged()?;
+        out.write_all(&tensor.read_once())?;
+    }
+    Ok(out.flush()?)
 }
 
-fn parse(file: &FileBytes) -> Result<Contents> {
+/// [`read`] for a file that is open.
+pub fn parse(file: &FileBytes) -> Result<Contents> {
     let bytes = file.bytes();
     ensure!(!bytes.is_empty(), "the file is empty");
     ensure!(bytes.get(LENGTH_FIELD) == Some(&b'{'), "this is not a safetensors file");

@@ -45,6 +45,7 @@ pub type Id = u32;
 pub type Callback = unsafe extern "C" fn(*mut Context) -> c_int;
 pub type Compute = unsafe extern "C" fn(*mut Context, *const Tensor, usize, *const Tensor, usize) -> c_int;
 pub type Rule = unsafe extern "C" fn(*mut Context, *const Backward) -> c_int;
+pub type Predicate = unsafe extern "C" fn(Opaque, f32, f32) -> c_int;
 pub type Infer = unsafe extern "C" fn(*mut Context, *const Type, usize, *mut Type, usize) -> c_int;
 
 #[repr(C)]

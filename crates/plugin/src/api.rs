@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int};
 
-use crate::abi::{Attr, Callback, Id, Ids, Kernel, Op, Opaque, Rule, Tensor, Text, Type};
+use crate::abi::{Attr, Callback, Id, Ids, Kernel, Op, Opaque, Predicate, Rule, Tensor, Text, Type};
 use crate::context::{Context, Failed};
 
 macro_rules! table {
@@ -64,4 +64,5 @@ table! {
     fn remove(node: Id);
 
     fn add_gradient(op: Text, rule: Option<Rule>, data: Opaque, flags: u32);
+    fn add_predicate(name: Text, function: Option<Predicate>, data: Opaque);
 }

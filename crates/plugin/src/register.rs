@@ -1,7 +1,7 @@
 //! What a plug-in may do while it loads.
 
 use porcini_ops::{IfTaken, Implementation, Kind, OpRegistry, Operator, Port, Rule};
-use porcini_tensor::{Context as _, Result, bail, ensure};
+use porcini_tensor::{Context as _, Result, bail, ensure, error};
 use porcini_transform::{PassDef, Position};
 
 use crate::abi::{self, Callback, Opaque, Text, given, slice};
@@ -16,6 +16,11 @@ pub trait Host {
     fn set_op(&mut self, op: Operator, if_taken: IfTaken) -> Result<()>;
     fn set_rule(&mut self, op: &str, rule: Rule, if_taken: IfTaken) -> Result<()>;
     fn add_pass(&mut self, pass: PassDef) -> Result<()>;
+    fn add_predicate(
+        &mut self,
+        name: &str,
+        function: Box<dyn Fn(f32, f32) -> Result<bool> + Send + Sync>,
+    ) -> Result<()>;
     fn schedule(&mut self, position: Position, pass: &str) -> Result<()>;
 }
 
@@ -43,6 +48,16 @@ impl Context<'_> {
     pub fn add_pass(&mut self, name: Text, doc: Text, run: Option<Callback>, data: Opaque) -> Result<()> {
         let pass = graph::pass(self.library.clone(), given(run)?, data);
         self.host()?.add_pass(PassDef::new(name.get()?, doc.optional()?.unwrap_or_default(), pass))
+    }
+
+    pub fn add_predicate(&mut self, name: Text, function: Option<abi::Predicate>, data: Opaque) -> Result<()> {
+        let (library, function) = (self.library.clone(), given(function)?);
+        // SAFETY: the closure keeps the library open.
+        let ask = move |a, b| match unsafe { function(data, a, b) } {
+            answer @ 0.. => Ok(answer > 0),
+            status => Err(library.blame(error!(Callback: "it returned {status}"))),
+        };
+        self.host()?.add_predicate(name.get()?, Box::new(ask))
     }
 
     pub fn schedule(&mut self, position: i32, pass: Text) -> Result<()> {

@@ -9,6 +9,7 @@ use porcini_tensor::{DType, PackedWeights, Result, Tensor, bail, ensure, error};
 use porcini_transform::PassRegistry;
 use smallvec::SmallVec;
 
+use crate::protect::Protected;
 use crate::{Options, PassObserver, PassReport, Precision, Registry, TensorInfo};
 
 /// The registry and the machine that a model's graphs are compiled with.
@@ -20,6 +21,7 @@ pub(crate) struct Compiler {
     pub(crate) shapes: Vec<(Name, Vec<usize>)>,
     /// The scheduled passes that a saved model went through before it was saved.
     pub(crate) earlier_passes: Vec<String>,
+    pub(crate) protected: Option<Arc<Protected>>,
 }
 
 impl Compiler {
@@ -30,6 +32,7 @@ impl Compiler {
             precision: options.precision,
             shapes: options.shapes.clone(),
             earlier_passes: Vec::new(),
+            protected: None,
         })
     }
 
@@ -83,7 +86,8 @@ impl Compiler {
         passes.run(&mut graph, self.ops(), &mut |pass, after, time| {
             let Some(observer) = observer else { return Ok(()) };
             let before = previous.replace(after.clone());
-            observer(&PassReport { name: &pass.name, before: before.as_ref().unwrap_or(source), after, time })
+            let (before, is_protected) = (before.as_ref().unwrap_or(source), self.protection().is_some());
+            observer(&PassReport { name: &pass.name, before, after, time, is_protected })
         })?;
         Ok(graph)
     }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use porcini_formats::{Imported, Metadata, ModelFile, Variant, native};
+use porcini_formats::{Imported, Metadata, ModelFile, Variant, native, sealed};
 use porcini_ir::{Graph, Name, Source, Use, ValueId};
 use porcini_ops::builtin::Loop;
 use porcini_ops::{Op, infer_graph};
@@ -47,9 +47,12 @@ impl Model {
     }
 
     pub(crate) fn from_file(bytes: FileBytes, path: Option<&Path>, options: &Options) -> Result<Self> {
-        let compiler = Compiler::new(options)?;
-        if native::has_signature(bytes.bytes()) {
-            let (saved, packed) = native::read(bytes, compiler.ops(), &compiler.target(), compiler.cpu.threads())?;
+        let (mut compiler, is_sealed) = (Compiler::new(options)?, sealed::has_signature(bytes.bytes()));
+        if is_sealed || native::has_signature(bytes.bytes()) {
+            let (saved, packed) = match is_sealed {
+                true => (compiler.read_protected(&bytes, options)?, PackedWeights::default()),
+                false => native::read(bytes, compiler.ops(), &compiler.target(), compiler.cpu.threads())?,
+            };
             // Fixed shapes give the built-in passes more to do, and may change which kernels suit.
             return Self::new(
                 saved,
@@ -173,6 +176,7 @@ impl Model {
         given: &[(&str, &Tensor)],
         run: impl Fn(&Compiled, &[&Tensor]) -> Result<T>,
     ) -> Result<T> {
+        self.compiler.consent()?;
         let attempt = |variant: &Variant| match &self.variants {
             Some(variants) if *variant != Variant::default() => {
                 variants.get(variant, &self.compiler)?.with_inputs(given, &run)

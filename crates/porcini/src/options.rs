@@ -22,6 +22,8 @@ pub struct Options {
     pub isa: Option<Isa>,
     /// The key of an encrypted file. A file that is not encrypted ignores it.
     pub key: Option<Key>,
+    /// Whether what is saved of a protected model may be unprotected: copies, exports and checkpoints.
+    pub in_the_clear: bool,
     /// The operators and passes. The default is the built-ins.
     pub registry: Option<Arc<Registry>>,
     /// Inputs whose shapes are fixed while loading. A symbolic size that this settles is fixed wherever it occurs.
@@ -44,6 +46,8 @@ pub struct PassReport<'a> {
     pub after: &'a Graph,
     /// How long it took.
     pub time: Duration,
+    /// Whether the graphs are a [protected](crate::Model::is_protected) model's, and so must not be written out.
+    pub is_protected: bool,
 }
 
 impl Options {

@@ -42,6 +42,14 @@ impl Host for Draft {
         self.0.add_pass(pass)
     }
 
+    fn add_predicate(
+        &mut self,
+        name: &str,
+        function: Box<dyn Fn(f32, f32) -> Result<bool> + Send + Sync>,
+    ) -> Result<()> {
+        self.0.add_predicate(name, function)
+    }
+
     fn schedule(&mut self, position: Position, pass: &str) -> Result<()> {
         self.0.schedule(position, &[pass])
     }

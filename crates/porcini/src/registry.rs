@@ -7,17 +7,20 @@ use porcini_ops::{Exprs, IfTaken, Key, OpDef, OpRegistry, Rule, SourceNode};
 use porcini_tensor::{Error, Result, bail, ensure};
 use porcini_transform::{PassDef, PassRegistry, Position};
 
+use crate::protect::Predicate;
+
 /// The built-in operators and passes, plus any that are added. It is a value: there is no global one.
 #[derive(Clone)]
 pub struct Registry {
     ops: Arc<OpRegistry>,
     passes: PassRegistry,
+    predicates: Vec<(String, Predicate)>,
 }
 
 impl Registry {
     /// The built-ins.
     pub fn new() -> Self {
-        Self { ops: Arc::new(OpRegistry::builtin()), passes: PassRegistry::builtin() }
+        Self { ops: Arc::new(OpRegistry::builtin()), passes: PassRegistry::builtin(), predicates: Vec::new() }
     }
 
     /// The operators.
@@ -71,6 +74,28 @@ impl Registry {
         let is_free = if_taken == IfTaken::Replace || !is_read;
         ensure!(is_free, "{op} of {format} already has an import rule; replace it explicitly");
         Arc::make_mut(&mut self.ops).set_import(format, op, Arc::new(rule), if_taken)
+    }
+
+    /// Adds an opaque predicate, for [`Protection::predicates`](crate::protect::Protection::predicates). A name that is
+    /// taken is an error. Many threads may call it at once.
+    pub fn add_predicate(
+        &mut self,
+        name: &str,
+        function: impl Fn(f32, f32) -> Result<bool> + Send + Sync + 'static,
+    ) -> Result<()> {
+        ensure!((1..=256).contains(&name.len()), "a predicate's name must have 1 to 256 bytes");
+        ensure!(self.predicate(name).is_none(), "the predicate {name:?} is already registered");
+        self.predicates.push((name.to_owned(), Arc::new(function)));
+        Ok(())
+    }
+
+    /// The names of the opaque predicates, in the order that they were added.
+    pub fn predicates(&self) -> impl Iterator<Item = &str> {
+        self.predicates.iter().map(|(name, _)| &**name)
+    }
+
+    pub(crate) fn predicate(&self, name: &str) -> Option<&Predicate> {
+        self.predicates.iter().find(|(own, _)| own == name).map(|(_, function)| function)
     }
 
     /// Adds a pass without scheduling it. A name that is taken is an error.

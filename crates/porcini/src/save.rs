@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use porcini_formats::{Imported, ModelFile, Variant, native, onnx};
+use porcini_formats::{Imported, ModelFile, Variant, native, onnx, sealed};
 use porcini_ir::Graph;
 use porcini_runtime::Store;
 use porcini_tensor::{Context, FileBytes, Result, Tensor};
@@ -18,34 +18,44 @@ impl Model {
     /// If the name ends in `.onnx`, that is the optimised graph in standard ONNX. Any other name gets a `.porcini`
     /// file, which runs on any CPU at either precision, and loads fastest with this model's instruction set and
     /// precision. [Overridable](Self::overridable) weights become constants.
+    ///
+    /// A [protected](Self::is_protected) model is protected again in the same way, and so cannot be saved as ONNX.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
+        if is_onnx(path) {
+            self.check_unprotected("an ONNX file")?;
+            return onnx::write(path, self.saved()?, self.compiler.ops());
+        }
+        if let Some(protection) = self.compiler.protection() {
+            return self.protect(path, protection);
+        }
+        let (model, store) = (self.saved()?, Arc::new(Store::Saving(Mutex::default())));
+        self.compiler.executable_with(model.graph.clone(), Some(store.clone()))?;
+        native::write(path, &model, &store.weights(), &self.compiler.target())
+    }
+
+    pub(crate) fn saved(&self) -> Result<Imported> {
+        self.compiler.consent()?;
         // What the passes made of weights stays a weight, so that the saved model can be fine-tuned.
         let (mut graph, source) = (self.graph().clone(), self.source_graph());
         name_layer_constants(&mut graph, self.compiler.ops(), |value| {
             source.value_numbered(value.number()).is_none_or(|same| !source.is_literal(same))
         });
         check_unchanged(&graph)?;
-        let model = Imported {
-            graph: graph.clone(),
+        Ok(Imported {
+            graph,
             declared_outputs: self.outputs().iter().map(|output| Some(output.ty())).collect(),
             metadata: self.metadata().clone(),
             scheduled_passes: self.compiler.scheduled_passes(),
             ..Imported::default()
-        };
-        if is_onnx(path) {
-            return onnx::write(path, model, self.compiler.ops());
-        }
-        let store = Arc::new(Store::Saving(Mutex::default()));
-        self.compiler.executable_with(graph, Some(store.clone()))?;
-        native::write(path, &model, &store.weights(), &self.compiler.target())
+        })
     }
 
     /// [`load`](Self::load) and then [`save`](Self::save). From ONNX to ONNX it is quicker, since it packs no weights.
     pub fn convert(source: impl AsRef<Path>, target: impl AsRef<Path>, options: &Options) -> Result<()> {
         let (source, target) = (source.as_ref(), target.as_ref());
         let bytes = FileBytes::open(source).at(|| source.display())?;
-        if !is_onnx(target) || native::has_signature(bytes.bytes()) {
+        if !is_onnx(target) || native::has_signature(bytes.bytes()) || sealed::has_signature(bytes.bytes()) {
             return Self::from_file(bytes, Some(source), options).at(|| source.display())?.save(target);
         }
         let compiler = Compiler::new(options)?;
@@ -62,7 +72,7 @@ impl Model {
     }
 }
 
-fn is_onnx(path: &Path) -> bool {
+pub(crate) fn is_onnx(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
 }
 

@@ -12,6 +12,7 @@ mod error;
 mod inputs;
 mod model;
 mod object;
+mod protect;
 mod registry;
 mod tensor_info;
 mod trainer;
@@ -29,6 +30,8 @@ mod _porcini {
     use crate::editor::Editor;
     #[pymodule_export]
     use crate::model::{Model, load};
+    #[pymodule_export]
+    use crate::protect::protect;
     #[pymodule_export]
     use crate::registry::{Operator, Registry};
     #[pymodule_export]

@@ -192,6 +192,7 @@ impl Model {
     }
 
     fn python_graph(&self, py: Python<'_>, graph: &porcini::ir::Graph, frozen: bool) -> PyResult<Py<PyAny>> {
+        self.model.check_unprotected("its graph").map_err(exception)?;
         let registry = self.model.registry();
         let arguments = (Editor::over(graph.clone(), registry.ops()), Registry::from(registry.clone()), frozen);
         Ok(py.import("porcini._graph")?.getattr("Graph")?.call_method1("_over", arguments)?.unbind())
@@ -237,13 +238,14 @@ pub fn load(
     registry: Option<&Registry>,
     shapes: Vec<(String, Vec<usize>)>,
     key: Option<&[u8]>,
+    in_the_clear: bool,
 ) -> PyResult<Model> {
     guarded(|| {
         let isa = isa.map(parse_option).transpose()?;
         let shapes = shapes.into_iter().map(|(name, shape)| (name.into(), shape)).collect();
         let registry = registry.map(Registry::snapshot);
         let (precision, key) = (parse_option(precision)?, key.map(Key::new));
-        let options = Options { threads, precision, isa, key, registry, shapes, ..Options::default() };
+        let options = Options { threads, precision, isa, key, in_the_clear, registry, shapes, ..Options::default() };
         let model = match source {
             Source::Graph(editor) => {
                 let mut graph = editor.finished()?;

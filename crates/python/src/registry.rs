@@ -172,6 +172,15 @@ impl Registry {
         })
     }
 
+    fn add_predicate(&self, name: &str, function: Py<PyAny>) -> PyResult<()> {
+        let ask = move |a, b| Python::attach(|py| function.bind(py).call1((a, b))?.is_truthy()).map_err(raised);
+        self.change(|registry| registry.add_predicate(name, ask))
+    }
+
+    fn predicates(&self) -> Vec<String> {
+        self.snapshot().predicates().map(str::to_owned).collect()
+    }
+
     fn add_pass(&self, name: &str, doc: &str, function: Py<PyAny>) -> PyResult<()> {
         let pass = editing(move |editor| {
             Python::attach(|py| Editor::lend(py, editor, |lent| function.call1(py, (lent,)).map(drop))).map_err(raised)

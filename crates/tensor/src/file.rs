@@ -126,3 +126,9 @@ pub(crate) unsafe fn release_pages(bytes: &[u8]) {
         }
     }
 }
+
+impl From<Bytes> for FileBytes {
+    fn from(bytes: Bytes) -> Self {
+        Self { bytes, mapped: None }
+    }
+}

@@ -72,6 +72,12 @@ impl Settings {
         configured.retain(|(name, _)| shapes.iter().all(|(given, _)| given != name));
         shapes.extend(configured);
         let observer = progress::observer(self.dump_ir.or(config.path("compile", "dump_ir")?));
-        Ok(Options { shapes, key: self.key.key()?, observer: Some(observer), ..self.machine.options() })
+        Ok(Options {
+            shapes,
+            key: self.key.key()?,
+            in_the_clear: self.key.in_the_clear,
+            observer: Some(observer),
+            ..self.machine.options()
+        })
     }
 }

@@ -26,6 +26,7 @@ impl Inspect {
     pub fn execute(self, out: &mut dyn Write, python: Option<PythonLoader>) -> Result<()> {
         let model = self.model.load(python)?;
         if self.ir {
+            model.check_unprotected("its graph's text")?;
             for line in model.graph().text(Detail::Brief).to_string().lines() {
                 writeln!(out, "{}", escaped(line))?;
             }

@@ -7,6 +7,7 @@ mod convert;
 mod inspect;
 mod ops;
 mod passes;
+mod protect;
 mod run;
 mod train;
 
@@ -25,6 +26,8 @@ pub enum Command {
     Convert(Box<convert::Convert>),
     /// Fine-tune a model on NumPy arrays, or on a folder of images by class
     Train(Box<train::Train>),
+    /// Save a model encrypted, obfuscated or both
+    Protect(protect::Protect),
     /// Show what a model takes, gives and is made of
     Inspect(inspect::Inspect),
     /// Time a model
@@ -45,6 +48,7 @@ impl Command {
             Self::Compile(command) => command.execute(python),
             Self::Convert(command) => command.execute(python),
             Self::Train(command) => command.execute(out, python),
+            Self::Protect(command) => command.execute(python),
             Self::Inspect(command) => command.execute(out, python),
             Self::Bench(command) => command.execute(out, python),
             Self::Check(command) => command.execute(out, python),

@@ -9,5 +9,5 @@ mod schema;
 mod write;
 
 pub use self::frame::has_signature;
-pub use self::read::read;
-pub use self::write::write;
+pub use self::read::{read, read_through};
+pub use self::write::{encode, write};

@@ -17,12 +17,23 @@ use crate::{Imported, Metadata};
 ///
 /// Weights that were packed for `target` are left resident, since the first run will read them.
 pub fn read(file: FileBytes, ops: &OpRegistry, target: &str, threads: usize) -> Result<(Imported, PackedWeights)> {
+    read_through(file, ops, target, threads, Ok)
+}
+
+/// [`read`], where `restore` has the graph first, before it is checked or has types.
+pub fn read_through(
+    file: FileBytes,
+    ops: &OpRegistry,
+    target: &str,
+    threads: usize,
+    restore: impl FnOnce(Graph) -> Result<Graph>,
+) -> Result<(Imported, PackedWeights)> {
     let frame = Frame::open(file)?;
     let manifest = schema::Manifest::decode(frame.manifest.bytes().clone());
     frame.verify(threads, manifest.as_ref().is_ok_and(|manifest| manifest.packed_for == target))?;
     let manifest = manifest.map_err(|fault| error!("the manifest is not valid: {fault}"))?;
 
-    let mut graph = frame.graph(manifest.graph)?;
+    let mut graph = restore(frame.graph(manifest.graph)?)?;
     ops.check_known(&graph)?;
     graph.verify()?;
     infer_graph(&mut graph, ops)?;

@@ -1,6 +1,7 @@
 //! From a model to a manifest and its sections.
 
 use std::collections::BTreeMap;
+use std::io::Write;
 use std::path::Path;
 
 use bytes::Bytes;
@@ -21,6 +22,11 @@ const MIN_PLACED_BYTES: usize = 16 << 10;
 
 /// Saves a model, whole or not at all, with the weights that were packed for the target that `packed_for` names.
 pub fn write(path: &Path, model: &Imported, packed: &PackedWeights, packed_for: &str) -> Result<()> {
+    replace_file(path, |file| encode(file, model, packed, packed_for)).at(|| path.display())
+}
+
+/// What [`write`] puts in its file.
+pub fn encode(out: impl Write, model: &Imported, packed: &PackedWeights, packed_for: &str) -> Result<()> {
     let (mut writer, mut section) = (Writer::default(), Section::default());
     let entries = packed.iter().map(|((source, layout), bytes)| {
         let span = section.add(bytes[..].into());
@@ -36,8 +42,7 @@ pub fn write(path: &Path, model: &Imported, packed: &PackedWeights, packed_for: 
         metadata: metadata(model.metadata.clone()),
         scheduled_passes: model.scheduled_passes.clone(),
     };
-    replace_file(path, |file| Ok(frame::write(file, &manifest.encode_to_vec(), &writer.tensors, &section)?))
-        .at(|| path.display())
+    Ok(frame::write(out, &manifest.encode_to_vec(), &writer.tensors, &section)?)
 }
 
 fn metadata(metadata: Metadata) -> schema::Metadata {

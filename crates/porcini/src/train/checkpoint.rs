@@ -5,7 +5,7 @@ use std::path::Path;
 
 use porcini_formats::safetensors::{self, Contents};
 use porcini_ir::Source;
-use porcini_tensor::{Context, Fingerprint, Result, ensure, error};
+use porcini_tensor::{Context, FileBytes, Fingerprint, Result, ensure, error};
 use twox_hash::XxHash3_128;
 
 use super::{Decay, Optimizer, State, TrainOptions, Trainer};
@@ -24,7 +24,8 @@ const OPTION: &str = "porcini.option.";
 type Metadata = BTreeMap<String, String>;
 
 impl Trainer {
-    /// Writes all that training has changed as a safetensors file, whole or not at all.
+    /// Writes all that training has changed as a safetensors file, whole or not at all. For a protected model it is
+    /// encrypted.
     pub fn save_checkpoint(&self, path: impl AsRef<Path>) -> Result<()> {
         self.save_checkpoint_with(path, &Metadata::new())
     }
@@ -45,7 +46,10 @@ impl Trainer {
         let mut contents = Contents { tensors: tensors.into_iter().collect(), metadata };
         ensure!(contents.tensors.len() == count, Unsupported: "a checkpoint needs each weight to have a name of its own");
         contents.metadata.insert(CHECKSUM_KEY.to_owned(), checksum(&contents));
-        safetensors::write(path, &contents)
+        let (compiler, mut bytes) = (&self.network.compiler, Vec::new());
+        let Some(protection) = compiler.protection() else { return safetensors::write(path, &contents) };
+        safetensors::encode(&mut bytes, &contents)?;
+        compiler.write_protected(path.as_ref(), protection, bytes)
     }
 
     /// Goes on exactly where the trainer that wrote a checkpoint stood, and gives the `extra` that it was saved with.
@@ -54,8 +58,8 @@ impl Trainer {
     /// an error nothing has changed.
     pub fn resume(&mut self, path: impl AsRef<Path>) -> Result<Metadata> {
         let path = path.as_ref();
-        let contents = safetensors::read(path)?;
-        self.resume_from(contents).at(|| path.display())
+        let file = FileBytes::open(path).and_then(|file| self.network.compiler.opened(file));
+        file.and_then(|file| self.resume_from(safetensors::parse(&file)?)).at(|| path.display())
     }
 
     fn resume_from(&mut self, mut contents: Contents) -> Result<Metadata> {

@@ -178,6 +178,7 @@ impl Trainer {
     }
 
     fn batch<'a>(&self, inputs: &'a [(&'a str, &'a Tensor)], labels: Option<&Tensor>) -> Result<Batch<'a>> {
+        self.network.compiler.consent()?;
         let mut rest = self.network.objective.targets(labels)?;
         let forms = rest.iter().map(|target| (target.dtype(), target.rank())).collect();
         let key = fastrand::Rng::with_seed(self.options.seed).u64(..).wrapping_add(self.batches);

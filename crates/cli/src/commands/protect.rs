@@ -1,0 +1,103 @@
+//! `porcini protect`
+
+use std::path::PathBuf;
+
+use porcini::protect::{Protection, Ratio};
+use porcini::{Key, Lock, Model, Options};
+
+use crate::failure::{Failure, Result};
+use crate::key::{self, prompted};
+use crate::plugins::PluginArgs;
+use crate::{PythonLoader, note};
+
+#[derive(clap::Args)]
+pub struct Protect {
+    /// The model file
+    #[arg(value_name = "MODEL")]
+    path: PathBuf,
+
+    /// Where to save the protected model
+    #[arg(short, long, value_name = "OUT.porcini")]
+    output: PathBuf,
+
+    #[command(flatten)]
+    lock: LockArgs,
+
+    /// Hide this share of the layers among decoys: a number up to 1, or small, medium or large
+    #[arg(long, value_name = "RATIO")]
+    obfuscate: Option<Ratio>,
+
+    /// Only obfuscate
+    #[arg(long, requires = "obfuscate")]
+    no_encrypt: bool,
+
+    /// A plug-in's function, whose answers become part of the secret and are asked for again at each run
+    #[arg(long = "predicate", value_name = "NAME")]
+    predicates: Vec<String>,
+
+    #[command(flatten)]
+    plugins: PluginArgs,
+}
+
+#[derive(clap::Args)]
+#[group(multiple = false)]
+struct LockArgs {
+    /// A file that holds the key: 32 bytes, or 64 hexadecimal digits [default: $PORCINI_KEY]
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<PathBuf>,
+
+    /// Make a new key, and write it to this file, which must not exist
+    #[arg(long, value_name = "FILE")]
+    generate_key: Option<PathBuf>,
+
+    /// A file that holds a passphrase [default: $PORCINI_PASSPHRASE]
+    #[arg(long, value_name = "FILE")]
+    passphrase_file: Option<PathBuf>,
+
+    /// Ask for a passphrase on the terminal
+    #[arg(long)]
+    ask_passphrase: bool,
+}
+
+impl Protect {
+    pub fn execute(self, python: Option<PythonLoader>) -> Result<()> {
+        let options = Options { registry: Some(self.plugins.registry(python)?.into()), ..Options::default() };
+        let model = Model::load(&self.path, &options)?;
+        let Self { obfuscate, predicates, .. } = self;
+        let protection = Protection { lock: self.lock.lock()?, encrypt: !self.no_encrypt, obfuscate, predicates };
+        if protection.lock.is_none() && (protection.encrypt || protection.predicates.is_empty()) {
+            let ways =
+                "--generate-key, --key-file, --passphrase-file, --ask-passphrase, PORCINI_KEY or PORCINI_PASSPHRASE";
+            return Err(Failure::WrongCall(format!("it needs a key or a passphrase, from {ways}")));
+        }
+        let (written, new_key) = (model.protect(&self.output, &protection), self.lock.generate_key);
+        match (&written, new_key) {
+            // It opens nothing, and would stand in the way of another try.
+            (Err(_), Some(path)) => drop(std::fs::remove_file(path)),
+            (Ok(()), Some(path)) => note(&format!("wrote the key to {}; without it the model is lost", path.display())),
+            _ => {}
+        }
+        Ok(written?)
+    }
+}
+
+impl LockArgs {
+    fn lock(&self) -> Result<Option<Lock>> {
+        Ok(Some(if let Some(path) = &self.key_file {
+            Lock::Key(Key::read(path)?)
+        } else if let Some(path) = &self.generate_key {
+            Lock::Key(Key::generate(path)?)
+        } else if let Some(path) = &self.passphrase_file {
+            Lock::Passphrase(Key::read(path)?)
+        } else if self.ask_passphrase {
+            let [first, second] = [prompted("Passphrase: ")?, prompted("Again: ")?];
+            if first != second {
+                return Err(Failure::Refusal("the two passphrases differ".into()));
+            }
+            Lock::Passphrase(first)
+        } else {
+            let key = key::in_variable("PORCINI_KEY").map(Lock::Key);
+            return Ok(key.or_else(|| key::in_variable("PORCINI_PASSPHRASE").map(Lock::Passphrase)));
+        }))
+    }
+}
