@@ -137,7 +137,9 @@ def test_damage_gives_errors(case):
     for _ in range(ROUNDS):
         damaged = bytearray(contents)
         for place in generator.sample(places, generator.randint(1, 2)):
-            damaged[min(place + generator.randint(0, 1), len(contents) - 1)] = generator.choice([0, 1, 2, 3, 7, 64, 127])
+            damaged[min(place + generator.randint(0, 1), len(contents) - 1)] = generator.choice(
+                [0, 1, 2, 3, 7, 64, 127]
+            )
         try:
             porcini.load(damaged, 1)
         except porcini.Error as error:

@@ -230,7 +230,8 @@ def test_the_command(cli, monkeypatch):
 def test_a_plugin_s_predicate(cli):
     source = """#include "porcini_plugin.h"
     static int ask(void *data, float a, float b) { return ((int)(a * 7) ^ (int)(b * 3)) & *(int *)data; }
-    static int load(PorciniContext *cx) { static int bit = 4; cx->api->add_predicate(cx, "dongle", ask, &bit); return 0; }
+    static int bit = 4;
+    static int load(PorciniContext *cx) { cx->api->add_predicate(cx, "dongle", ask, &bit); return 0; }
     PORCINI_PLUGIN(load)"""
     command = ["cc", "-shared", "-fPIC", f"-I{ROOT / 'include'}", "-xc", "-", "-o", "dongle.so"]
     subprocess.run(command, input=source, text=True, check=True)

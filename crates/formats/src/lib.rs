@@ -7,7 +7,7 @@ mod encrypted;
 pub mod flat;
 pub mod idioms;
 mod key;
-mod lite;
+pub mod lite;
 pub mod mindir;
 pub mod native;
 pub mod npy;

@@ -67,6 +67,7 @@ impl Registry {
         rule: impl for<'b> Fn(&SourceNode<'b>) -> Result<Exprs<'b>> + Send + Sync + 'static,
     ) -> Result<()> {
         let is_read = match format {
+            "lite" => porcini_formats::lite::reads(op),
             "onnx" => onnx::operators().contains(op),
             "tflite" => tflite::operators().contains(op),
             _ => bail!(Unsupported: "the format {format:?} takes no import rules"),

@@ -23,6 +23,11 @@ use crate::{Imported, Metadata, ModelFile};
 /// How import rules name this format.
 const FORMAT: &str = "lite";
 
+/// Whether this is the name of an operator that can be imported.
+pub fn reads(op: &str) -> bool {
+    flow::OPERATORS.contains(&op) || translate::ours(op).is_some()
+}
+
 pub(crate) fn import(file: &ModelFile, registry: &OpRegistry) -> Result<Imported> {
     let flat = Flat::new(&file.bytes);
     let mut model = Model::read(&flat)?;

@@ -27,8 +27,12 @@ type Table = &'static [(&'static str, Translate)];
 /// A user's reading comes before ours.
 pub(super) fn find(registry: &OpRegistry, op: &str) -> Option<Translate> {
     let is_users = registry.import(FORMAT, op).is_some() || registry.get(op).is_ok_and(|def| !def.is_builtin());
-    let mut ours = [layers::TABLE, math::TABLE, movement::TABLE].into_iter().flatten();
-    if is_users { Some(by_user) } else { ours.find(|(name, _)| *name == op).map(|&(_, translate)| translate) }
+    if is_users { Some(by_user) } else { ours(op) }
+}
+
+pub(super) fn ours(op: &str) -> Option<Translate> {
+    let mut all = [layers::TABLE, math::TABLE, movement::TABLE].into_iter().flatten();
+    all.find(|(name, _)| *name == op).map(|&(_, translate)| translate)
 }
 
 /// A custom operator's attributes are bytes, which are given as text.
