@@ -246,3 +246,13 @@ def test_the_released_version_opens():
     registry, inputs = registry_of(licence=lambda a, b: a > b), {"x": random(3, 2)}
     model = porcini.load(ROOT / "tests" / "released" / "v1.protected.porcini", key="porcini", registry=registry)
     assert_close(model.run(inputs), reference(source, inputs))
+
+
+def test_a_stateful_node_stays_in_its_chain(path):
+    registry, seen = porcini.Registry(), []
+    registry.host_function("app.log")(lambda x: seen.append(x.copy()) or x)
+    graph = porcini.Graph(registry)
+    graph.output("y", graph.op("app.log", graph.input("x", np.float32, ["n", 4]) @ MLP_WEIGHTS["w1"]).relu())
+    porcini.protect(graph.compile(), path, KEY, 1, encrypt=False)
+    porcini.load(path, key=KEY, registry=registry).run(X)
+    np.testing.assert_allclose(seen, [X["x"] @ MLP_WEIGHTS["w1"]], rtol=1e-5)

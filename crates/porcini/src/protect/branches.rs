@@ -50,7 +50,7 @@ pub(super) fn obfuscate(graph: &Graph, ratio: f64, secret: &Secret, answers: &An
             results.iter().for_each(|result| region.add_output("", copier.copies[result]));
             Ok(region)
         };
-        let regions = (0..2).map(region).collect::<Result<_>>()?;
+        let (regions, stateful) = ((0..2).map(region).collect::<Result<_>>()?, chain.iter().any(|&id| graph[id].stateful));
         let predicate = out.insert(
             None,
             Node { op: PREDICATE.into(), stateful: true, ..Node::default() },
@@ -63,14 +63,15 @@ pub(super) fn obfuscate(graph: &Graph, ratio: f64, secret: &Secret, answers: &An
             .collect();
         let id = out.insert(
             None,
-            Node { op: If::NAME.into(), inputs, regions, ..Node::default() },
+            Node { op: If::NAME.into(), inputs, regions, stateful, ..Node::default() },
             results.iter().map(|&y| graph.ty(y).clone()),
         );
         copier.copies.extend(results.iter().copied().zip(out[id].outputs.iter().copied()));
         branch += 1;
     }
     copier.outputs(&mut out, true)?;
-    Ok(out)
+    // Branches nest regions one deeper, and a file that could not be opened must not be written.
+    out.verify().map(|()| out)
 }
 
 /// The graph with each branch replaced by its true side, whose weights are restored.
