@@ -18,7 +18,7 @@ from porcini._errors import (
     UnsupportedError,
 )
 from porcini._graph import Graph, Match, Node
-from porcini._load import load
+from porcini._load import load, read_weights
 from porcini._porcini import Dim, Model, NonFinite, Operator, Profile, StepProfile, TensorInfo, Type, __version__
 from porcini._protect import protect
 from porcini._registry import ForwardNode, Registry, SourceNode
@@ -77,5 +77,6 @@ __all__ = [
     "get_device",
     "load",
     "protect",
+    "read_weights",
     "set_default_logger_severity",
 ]

@@ -4,7 +4,9 @@ import operator
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex
+
+from numpy.typing import ArrayLike, NDArray
 
 from porcini import _porcini
 from porcini._errors import ArgumentTypeError, InvalidError
@@ -12,17 +14,21 @@ from porcini._errors import ArgumentTypeError, InvalidError
 if TYPE_CHECKING:
     from porcini._registry import Registry
 
+Key = bytes | bytearray | memoryview | str
+
 
 def load(
     path_or_bytes: str | os.PathLike[str] | bytes | bytearray | memoryview,
     threads: SupportsIndex | None = None,
     precision: str = "f32",
-    key: bytes | bytearray | memoryview | str | None = None,
+    key: Key | None = None,
     registry: "Registry | None" = None,
     *,
     shapes: Mapping[str, Sequence[int]] | None = None,
     isa: str | None = None,
     in_the_clear: bool = False,
+    weights: str | os.PathLike[str] | Mapping[str, ArrayLike] | None = None,
+    partial_weights: bool = False,
 ) -> _porcini.Model:
     """Loads and compiles a model. Its format is told from its contents.
 
@@ -36,11 +42,23 @@ def load(
         isa: The instruction set: "portable", "avx2" or "avx512". By default, the one that the environment variable
             `PORCINI_ISA` names, or else the best that this CPU has.
         in_the_clear: Whether what is saved of a protected model may be unprotected.
+        weights: A `.ckpt` or safetensors file, or arrays by name, to replace the model's weights of the same names.
+        partial_weights: Whether a weight that is not among those keeps its value. Otherwise that is an error.
     """
     tables = getattr(registry, "_tables", registry)
     if not isinstance(tables, _porcini.Registry | None):
         raise _wrong_type("registry must be a porcini.Registry or None", registry)
-    return compile_source(_source(path_or_bytes), tables, threads, precision, isa, shapes, key, bool(in_the_clear))
+    if isinstance(weights, str | os.PathLike):
+        weights = read_weights(weights, key)
+    source, clear, partial = _source(path_or_bytes), bool(in_the_clear), bool(partial_weights)
+    return compile_source(source, tables, threads, precision, isa, shapes, key, clear, weights, partial)
+
+
+def read_weights(path: str | os.PathLike[str], key: Key | None = None) -> dict[str, NDArray[Any]]:
+    """The arrays in a safetensors file, or in a MindSpore `.ckpt` file, which may be encrypted."""
+    if not isinstance(path, str | os.PathLike):
+        raise _wrong_type("the weights must be a path", path)
+    return _porcini.read_weights(os.fsdecode(path), key_bytes(key))
 
 
 def compile_source(
@@ -52,13 +70,15 @@ def compile_source(
     shapes: object = None,
     key: object = None,
     in_the_clear: bool = False,
+    weights: object = None,
+    partial: bool = False,
 ) -> _porcini.Model:
     if not isinstance(precision, str):
         raise _wrong_type("precision must be a str", precision)
     if not isinstance(isa, str | None):
         raise _wrong_type("isa must be a str or None", isa)
     count, fixed = _thread_count(threads), _shapes(shapes)
-    return _porcini.load(source, count, precision, isa, tables, fixed, key_bytes(key), in_the_clear)
+    return _porcini.load(source, count, precision, isa, tables, fixed, key_bytes(key), in_the_clear, weights, partial)
 
 
 def key_bytes(key: object) -> bytes | None:

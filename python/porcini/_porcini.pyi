@@ -36,7 +36,10 @@ def load(
     shapes: Sequence[tuple[str, Sequence[int]]],
     key: bytes | None,
     in_the_clear: bool,
+    weights: object,
+    partial: bool,
 ) -> Model: ...
+def read_weights(path: str, key: bytes | None) -> dict[str, NDArray[Any]]: ...
 def protect(
     model: Model,
     target: str | os.PathLike[str],

@@ -17,6 +17,7 @@ mod preview;
 mod progress;
 mod shapes;
 mod text;
+mod weights;
 
 use std::ffi::OsString;
 use std::io::{self, BufWriter, Write};

@@ -9,8 +9,8 @@ use porcini::{Isa, Model, Options, Precision};
 use crate::PythonLoader;
 use crate::config::Config;
 use crate::failure::Result;
-use crate::key::KeyArgs;
 use crate::plugins::PluginArgs;
+use crate::weights::WeightArgs;
 
 #[derive(clap::Args)]
 pub struct ModelArgs {
@@ -31,7 +31,7 @@ pub struct OptionArgs {
     plugins: PluginArgs,
 
     #[command(flatten)]
-    key: KeyArgs,
+    weights: WeightArgs,
 }
 
 #[derive(clap::Args, Default)]
@@ -58,7 +58,7 @@ impl ModelArgs {
 impl OptionArgs {
     pub fn options(&self, python: Option<PythonLoader>) -> Result<Options> {
         let registry = Some(Arc::new(self.plugins.registry(python)?));
-        Ok(Options { registry, key: self.key.key()?, in_the_clear: self.key.in_the_clear, ..self.machine.options() })
+        self.weights.add_to(Options { registry, ..self.machine.options() })
     }
 }
 

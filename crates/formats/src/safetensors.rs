@@ -79,6 +79,11 @@ pub fn encode(mut out: impl Write, contents: &Contents) -> Result<()> {
     Ok(out.flush()?)
 }
 
+/// Whether a file starts as these do: with a length of less than 4 GiB, and then JSON.
+pub fn has_signature(bytes: &[u8]) -> bool {
+    bytes.get(4..=LENGTH_FIELD) == Some(b"\0\0\0\0{")
+}
+
 /// [`read`] for a file that is open.
 pub fn parse(file: &FileBytes) -> Result<Contents> {
     let bytes = file.bytes();

@@ -29,11 +29,13 @@ mod shapes;
 mod trace;
 pub mod train;
 mod variants;
+mod weights;
 
 pub use gradient::GradientOf;
 pub use io::{Outputs, TensorInfo};
 pub use model::Model;
 pub use options::{Options, PassObserver, PassReport, Precision};
+pub use porcini_formats::mindir::operators as mindir_operators;
 pub use porcini_formats::onnx::operators as onnx_operators;
 pub use porcini_formats::sealed::Lock;
 pub use porcini_formats::{Key, Metadata, npy, safetensors, write_file};
@@ -44,3 +46,4 @@ pub use porcini_tensor::{DType, Element, Error, ErrorKind, Number, Result, Tenso
 pub use porcini_transform as transform;
 pub use registry::Registry;
 pub use trace::NonFinite;
+pub use weights::Weights;

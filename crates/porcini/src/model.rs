@@ -3,12 +3,12 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use porcini_formats::{Imported, Metadata, ModelFile, Variant, native, sealed};
+use porcini_formats::{Imported, Metadata, Variant, native, sealed};
 use porcini_ir::{Graph, Name, Source, Use, ValueId};
 use porcini_ops::builtin::Loop;
 use porcini_ops::{Op, infer_graph};
 use porcini_runtime::{Cache, Isa, Profile};
-use porcini_tensor::{Context, Error, ErrorKind, FileBytes, PackedWeights, Result, Tensor};
+use porcini_tensor::{Context, Error, ErrorKind, FileBytes, PackedWeights, Result, Tensor, ensure};
 
 use crate::compile::{Compiled, Compiler};
 use crate::gradient::Recent;
@@ -43,12 +43,15 @@ impl Model {
         let compiler = Compiler::new(options)?;
         graph.verify()?;
         infer_graph(&mut graph, compiler.ops())?;
+        options.weights.iter().try_for_each(|weights| weights.put_into(&mut graph, compiler.ops()))?;
         Self::new(Imported { graph, ..Imported::default() }, compiler, None, None, options.observer.as_ref())
     }
 
     pub(crate) fn from_file(bytes: FileBytes, path: Option<&Path>, options: &Options) -> Result<Self> {
         let (mut compiler, is_sealed) = (Compiler::new(options)?, sealed::has_signature(bytes.bytes()));
         if is_sealed || native::has_signature(bytes.bytes()) {
+            let advice = "give them to the model that it was compiled from";
+            ensure!(options.weights.is_none(), Unsupported: "a compiled model's weights are merged and packed; {advice}");
             let (saved, packed) = match is_sealed {
                 true => (compiler.read_protected(&bytes, options)?, PackedWeights::default()),
                 false => native::read(bytes, compiler.ops(), &compiler.target(), compiler.cpu.threads())?,
@@ -62,9 +65,9 @@ impl Model {
                 options.observer.as_ref(),
             );
         }
-        let file = ModelFile::with_key(bytes, path, options.key.as_ref())?;
-        let imported = file.import(compiler.ops(), &Variant::default())?;
-        Self::new(imported, compiler, Some(Variants::new(file)), None, options.observer.as_ref())
+        let variants = Variants::new(bytes, path, options)?;
+        let imported = variants.import(&Variant::default(), &compiler)?;
+        Self::new(imported, compiler, Some(variants), None, options.observer.as_ref())
     }
 
     pub(crate) fn new(

@@ -9,7 +9,7 @@ use porcini_ir::{Graph, Name};
 use porcini_runtime::{Cpu, Exactness, Isa};
 use porcini_tensor::{Error, Result, error};
 
-use crate::{Key, Registry};
+use crate::{Key, Registry, Weights};
 
 /// The settings of [`Model::load`](crate::Model::load). The defaults suit most uses.
 #[derive(Clone, Default)]
@@ -24,6 +24,8 @@ pub struct Options {
     pub key: Option<Key>,
     /// Whether what is saved of a protected model may be unprotected: copies, exports and checkpoints.
     pub in_the_clear: bool,
+    /// Weights that replace the file's own, by name.
+    pub weights: Option<Arc<Weights>>,
     /// The operators and passes. The default is the built-ins.
     pub registry: Option<Arc<Registry>>,
     /// Inputs whose shapes are fixed while loading. A symbolic size that this settles is fixed wherever it occurs.

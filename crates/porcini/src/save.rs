@@ -3,18 +3,21 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use porcini_formats::{Imported, ModelFile, Variant, native, onnx, sealed};
+use porcini_formats::{Imported, Variant, native, onnx, sealed};
 use porcini_ir::Graph;
 use porcini_runtime::Store;
 use porcini_tensor::{Context, FileBytes, Result, Tensor};
 
 use crate::compile::Compiler;
 use crate::roles::name_layer_constants;
-use crate::{Model, Options, TensorInfo, shapes};
+use crate::variants::Variants;
+use crate::weights::has_extension;
+use crate::{Model, Options, TensorInfo, Weights, shapes};
 
 impl Model {
     /// Writes a file, whole or not at all. It may replace the file that this model was loaded from.
     ///
+    /// If the name ends in `.ckpt` or `.safetensors`, it gets the [parameters](Self::parameters) alone.
     /// If the name ends in `.onnx`, that is the optimised graph in standard ONNX. Any other name gets a `.porcini`
     /// file, which runs on any CPU at either precision, and loads fastest with this model's instruction set and
     /// precision. [Overridable](Self::overridable) weights become constants.
@@ -22,6 +25,12 @@ impl Model {
     /// A [protected](Self::is_protected) model is protected again in the same way, and so cannot be saved as ONNX.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
+        if has_extension(path, "ckpt") || has_extension(path, "safetensors") {
+            self.check_unprotected("a file of weights")?;
+            self.compiler.consent()?;
+            let tensors = self.parameters().map(|(name, tensor)| (name.clone(), tensor.clone())).collect();
+            return Weights { tensors, partial: false }.write(path);
+        }
         if is_onnx(path) {
             self.check_unprotected("an ONNX file")?;
             return onnx::write(path, self.saved()?, self.compiler.ops());
@@ -60,8 +69,7 @@ impl Model {
         }
         let compiler = Compiler::new(options)?;
         let optimised = || {
-            let file = ModelFile::with_key(bytes, Some(source), options.key.as_ref())?;
-            let mut model = file.import(compiler.ops(), &Variant::default())?;
+            let mut model = Variants::new(bytes, Some(source), options)?.import(&Variant::default(), &compiler)?;
             shapes::fix(&mut model, &compiler)?;
             model.graph = compiler.optimise(&model.graph, &compiler.passes(), options.observer.as_ref())?;
             let outputs = TensorInfo::outputs_of(&model.graph, &model.declared_outputs);
@@ -73,7 +81,7 @@ impl Model {
 }
 
 pub(crate) fn is_onnx(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("onnx"))
+    has_extension(path, "onnx")
 }
 
 fn check_unchanged(graph: &Graph) -> Result<()> {

@@ -29,7 +29,7 @@ mod _porcini {
     #[pymodule_export]
     use crate::editor::Editor;
     #[pymodule_export]
-    use crate::model::{Model, load};
+    use crate::model::{Model, load, read_weights};
     #[pymodule_export]
     use crate::protect::protect;
     #[pymodule_export]

@@ -1,11 +1,11 @@
 //! `porcini.Model`, and how one is loaded.
 
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::sync::Arc;
 
-use porcini::{ErrorKind, GradientOf, Key, Name, Options, Tensor};
+use porcini::{ErrorKind, GradientOf, Key, Name, Options, Tensor, Weights};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyDict, PyString};
@@ -99,7 +99,8 @@ impl Model {
     }
 
     /// Writes a `.porcini` file, whole or not at all. It runs on any CPU at either precision, and loads fastest with
-    /// this model's instruction set and precision. A name that ends in `.onnx` gets standard ONNX instead.
+    /// this model's instruction set and precision. A name that ends in `.onnx` gets standard ONNX instead, and
+    /// one that ends in `.ckpt` or `.safetensors` gets the parameters alone.
     fn save(&self, path: &Bound<'_, PyAny>) -> PyResult<()> {
         let target: PathBuf = path.extract().map_err(|_| wrong_type("the destination must be a path", path))?;
         guarded(|| path.py().detach(|| self.model.save(&target)).map_err(exception))
@@ -239,13 +240,20 @@ pub fn load(
     shapes: Vec<(String, Vec<usize>)>,
     key: Option<&[u8]>,
     in_the_clear: bool,
+    weights: Option<&Bound<'_, PyAny>>,
+    partial: bool,
 ) -> PyResult<Model> {
     guarded(|| {
         let isa = isa.map(parse_option).transpose()?;
         let shapes = shapes.into_iter().map(|(name, shape)| (name.into(), shape)).collect();
         let registry = registry.map(Registry::snapshot);
         let (precision, key) = (parse_option(precision)?, key.map(Key::new));
-        let options = Options { threads, precision, isa, key, in_the_clear, registry, shapes, ..Options::default() };
+        let tensors = weights.map(array::to_named_tensors).transpose()?;
+        let by_name =
+            |tensors: Vec<(String, Tensor)>| tensors.into_iter().map(|(name, it)| (name.into(), it)).collect();
+        let weights = tensors.map(|tensors| Arc::new(Weights { tensors: by_name(tensors), partial }));
+        let options =
+            Options { threads, precision, isa, key, in_the_clear, weights, registry, shapes, ..Options::default() };
         let model = match source {
             Source::Graph(editor) => {
                 let mut graph = editor.finished()?;
@@ -256,13 +264,27 @@ pub fn load(
                 let bytes = bytes.as_bytes();
                 py.detach(|| porcini::Model::from_bytes(bytes.to_vec(), &options)).map_err(exception)?
             }
-            Source::Path(path) => py.detach(|| porcini::Model::load(&path, &options)).map_err(|error| {
-                let is_missing = error.kind() == ErrorKind::Io && matches!(path.try_exists(), Ok(false));
-                if is_missing { MissingFileError::new_err(error.to_string()) } else { exception(error) }
-            })?,
+            Source::Path(path) => py.detach(|| porcini::Model::load(&path, &options)).map_err(reading(&path))?,
         };
         Ok(Model::new(py, model))
     })
+}
+
+/// The work of `porcini.read_weights`.
+#[pyfunction]
+pub fn read_weights<'py>(py: Python<'py>, path: PathBuf, key: Option<&[u8]>) -> PyResult<Bound<'py, PyDict>> {
+    guarded(|| {
+        let weights = py.detach(|| Weights::read(&path, key.map(Key::new).as_ref())).map_err(reading(&path))?;
+        array::into_dict(py, weights.tensors)
+    })
+}
+
+/// The exception for a fault in reading this file.
+fn reading(path: &Path) -> impl Fn(porcini::Error) -> PyErr {
+    move |error| {
+        let is_missing = error.kind() == ErrorKind::Io && matches!(path.try_exists(), Ok(false));
+        if is_missing { MissingFileError::new_err(error.to_string()) } else { exception(error) }
+    }
 }
 
 fn parse_option<T: FromStr<Err: Display>>(text: &str) -> PyResult<T> {

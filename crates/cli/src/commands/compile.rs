@@ -7,10 +7,10 @@ use porcini::{Model, Options};
 
 use crate::config::Config;
 use crate::failure::Result;
-use crate::key::KeyArgs;
 use crate::model_args::MachineArgs;
 use crate::pipeline_args::PipelineArgs;
 use crate::shapes::Shapes;
+use crate::weights::WeightArgs;
 use crate::{PythonLoader, progress};
 
 #[derive(clap::Args)]
@@ -45,7 +45,7 @@ pub struct Settings {
     machine: MachineArgs,
 
     #[command(flatten)]
-    key: KeyArgs,
+    weights: WeightArgs,
 }
 
 impl Compile {
@@ -72,12 +72,6 @@ impl Settings {
         configured.retain(|(name, _)| shapes.iter().all(|(given, _)| given != name));
         shapes.extend(configured);
         let observer = progress::observer(self.dump_ir.or(config.path("compile", "dump_ir")?));
-        Ok(Options {
-            shapes,
-            key: self.key.key()?,
-            in_the_clear: self.key.in_the_clear,
-            observer: Some(observer),
-            ..self.machine.options()
-        })
+        self.weights.add_to(Options { shapes, observer: Some(observer), ..self.machine.options() })
     }
 }

@@ -110,7 +110,7 @@ fn decode(file: &FileBytes) -> Result<ModelProto> {
         bytes @ ([0x08] | [0x08, 1..=64, ..]) => {
             error!("this ONNX file is cut short or damaged: its {} bytes do not decode ({fault})", bytes.len())
         }
-        _ => error!("this file is not a model in a format that Porcini reads (ONNX)"),
+        _ => error!("this file is not a model in a format that Porcini reads (ONNX, MindIR, MindSpore Lite, TFLite)"),
     })
 }
 

@@ -14,7 +14,7 @@ pub(super) const TABLE: Table = &[
     ("AvgPool", |n| n.unary(AveragePool::from_attrs(&layer(n, 2)?)?)),
     ("AvgPool1D", |n| average_function(n, 1)),
     ("AvgPool2D", |n| average_function(n, 2)),
-    ("AvgPool3D", |n| average(n, layer(n, 3)?, padding(n, NO_INPUT, 3)? != Padding::Same, NO_INPUT)),
+    ("AvgPool3D", |n| average(n, layer(n, 3)?, NO_INPUT)),
     ("AvgPool3DExt", |n| average_function(n, 3)),
     ("Im2Col", columns),
     ("MaxPool", |n| n.unary(MaxPool::from_attrs(&layer(n, 2)?)?)),
@@ -38,12 +38,12 @@ fn layer(n: &MindNode, rank: usize) -> Result<Attrs> {
 }
 
 fn average_function<'b>(n: &MindNode<'b>, rank: usize) -> Result<Exprs<'b>> {
-    average(n, window(n, rank, explicit(n, 3, "", rank)?, Vec::new(), 4)?, true, 5)
+    average(n, window(n, rank, explicit(n, 3, "", rank)?, Vec::new(), 4)?, 5)
 }
 
 /// From `index` on, the operands say whether padding counts and what else to divide by.
-fn average<'b>(n: &MindNode<'b>, window: Attrs, may_count_padding: bool, index: usize) -> Result<Exprs<'b>> {
-    let count_padding = n.flag(index, "count_include_pad")? && may_count_padding;
+fn average<'b>(n: &MindNode<'b>, window: Attrs, index: usize) -> Result<Exprs<'b>> {
+    let count_padding = n.flag(index, "count_include_pad")?;
     match n.get_or(index.saturating_add(1), "divisor_override", 0.0)? {
         0.0 => n.unary(AveragePool::from_attrs(&window.with("count_padding", &count_padding))?),
         divisor => one(n.x().apply(SumPool::from_attrs(&window)?) / divisor),

@@ -35,13 +35,17 @@ fn linear<'b>(n: &MindNode<'b>) -> Result<Exprs<'b>> {
     one(resize(n.x(), &[2], n.list(1, "size"), how)?)
 }
 
+/// TensorFlow's, whose cubic differs from PyTorch's when half pixels are aligned.
 fn bicubic<'b>(n: &MindNode<'b>) -> Result<Exprs<'b>> {
     let alignment = match (n.flag(2, "align_corners")?, n.flag(3, "half_pixel_centers")?) {
         (true, _) => Alignment::AlignCorners,
         (_, true) => Alignment::HalfPixel,
         _ => Alignment::Asymmetric,
     };
-    spatially(n, Interpolation::Cubic, alignment, Expr::absent(n.b))
+    let op = resizing(Interpolation::Cubic, alignment)?;
+    let is_half_pixel = alignment == Alignment::HalfPixel;
+    let op = if is_half_pixel { ResizeAxis { cubic_coefficient: -0.5, exclude_outside: true, ..op } } else { op };
+    resample(n.x(), &op, [Expr::absent(n.b), n.list(1, "size")])
 }
 
 /// The operands are the sizes or else the scales, as in PyTorch.
@@ -51,28 +55,24 @@ fn upsample<'b>(n: &MindNode<'b>, interpolation: Interpolation) -> Result<Exprs<
         false if interpolation == Interpolation::Floor => Alignment::Asymmetric,
         false => Alignment::HalfPixel,
     };
-    let scales = n.operand(2, "scales").cast(DType::F32);
+    let (op, scales) = (resizing(interpolation, alignment)?, n.operand(2, "scales").cast(DType::F32));
     if alignment != Alignment::AlignCorners || scales.is_absent() {
-        return spatially(n, interpolation, alignment, scales);
+        return resample(n.x(), &op, [scales, n.list(1, "output_size")]);
     }
     // Corners line up with the size after it is rounded down.
     let sizes = (n.x().sizes(2, END).cast(DType::F32) * scales).floor().cast(DType::I64);
-    resample(n.x(), interpolation, alignment, [Expr::absent(n.b), sizes])
+    resample(n.x(), &op, [Expr::absent(n.b), sizes])
 }
 
-fn spatially<'b>(n: &MindNode<'b>, how: Interpolation, alignment: Alignment, scales: Expr<'b>) -> Result<Exprs<'b>> {
-    resample(n.x(), how, alignment, [scales, n.list(1, "size output_size")])
+fn resizing(how: Interpolation, alignment: Alignment) -> Result<ResizeAxis> {
+    ResizeAxis::from_attrs(
+        &Attrs::default().with("axis", &0i64).with("interpolation", &how).with("alignment", &alignment),
+    )
 }
 
-fn resample<'b>(
-    x: Expr<'b>,
-    how: Interpolation,
-    alignment: Alignment,
-    [scales, sizes]: [Expr<'b>; 2],
-) -> Result<Exprs<'b>> {
-    let attrs = Attrs::default().with("axis", &0i64).with("interpolation", &how).with("alignment", &alignment);
+fn resample<'b>(x: Expr<'b>, op: &ResizeAxis, [scales, sizes]: [Expr<'b>; 2]) -> Result<Exprs<'b>> {
     let amounts = Amounts { scales, sizes, region: Expr::absent(x.builder()) };
-    one(resize_axes(x, Some(Vec::from_iter(2..x.rank()? as i64)), &amounts, &ResizeAxis::from_attrs(&attrs)?)?)
+    one(resize_axes(x, Some(Vec::from_iter(2..x.rank()? as i64)), &amounts, op)?)
 }
 
 fn grid_sample<'b>(n: &MindNode<'b>) -> Result<Exprs<'b>> {
