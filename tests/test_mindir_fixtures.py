@@ -2,6 +2,7 @@
 
 import random
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -140,7 +141,33 @@ def test_damage_gives_errors(case):
             damaged[min(place + generator.randint(0, 1), len(contents) - 1)] = generator.choice(
                 [0, 1, 2, 3, 7, 64, 127]
             )
-        try:
+        # A panic would be an `InternalError`.
+        with suppress(porcini.InvalidError, porcini.UnsupportedError, porcini.LimitError, porcini.InputError):
             porcini.load(damaged, 1)
-        except porcini.Error as error:
-            assert not isinstance(error, porcini.InternalError)
+
+
+CHECKPOINTS = MINDIR / "checkpoint"
+
+
+@pytest.mark.parametrize("name", ["model.ckpt", "model_crc.ckpt", "model_aes_gcm.ckpt", "expected.safetensors"])
+def test_checkpoints(name):
+    key, expected = (CHECKPOINTS / "key.txt").read_bytes(), load_file(CHECKPOINTS / "expected.safetensors")
+    weights = porcini.read_weights(CHECKPOINTS / name, key)
+    for own, array in expected.items():
+        np.testing.assert_array_equal(weights[own], array, strict=True)
+    check_model(porcini.load(CHECKPOINTS / "model.mindir", key=key, weights=CHECKPOINTS / name), "checkpoint")
+
+
+def test_a_written_checkpoint_has_mindspores_bytes_in_some_order(tmp_path):
+    load("checkpoint").save(tmp_path / "m.ckpt")
+    assert sorted((tmp_path / "m.ckpt").read_bytes()) == sorted((CHECKPOINTS / "model.ckpt").read_bytes())
+
+
+def test_damaged_checkpoints(tmp_path):
+    contents, path = (CHECKPOINTS / "model_crc.ckpt").read_bytes(), tmp_path / "m.ckpt"
+    for damaged, message in [(contents[:99] + b"?" + contents[100:], "checksum"), (contents[:99], "cut short")]:
+        path.write_bytes(damaged)
+        with pytest.raises(porcini.Error, match=message):
+            porcini.read_weights(path)
+    with pytest.raises(porcini.Error, match="a MindSpore checkpoint, which holds weights but no graph"):
+        porcini.load(contents)
