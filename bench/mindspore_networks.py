@@ -1,5 +1,7 @@
 """Whole networks, written with MindSpore's layers. Only MindSpore's own environment can import this."""
 
+# mypy: disable-error-code="misc"
+
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +10,6 @@ import numpy as np
 from mindspore import mint, nn, ops
 
 Tensor = Any
-Cell: Any = nn.Cell
 
 
 def unit(inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1, then: Any = nn.ReLU) -> Any:
@@ -20,7 +21,7 @@ def classifier(channels: int, classes: int = 10) -> Any:
     return nn.SequentialCell(nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Dense(channels, classes))
 
 
-class Residual(Cell):
+class Residual(nn.Cell):
     def __init__(self, *layers: Any, shortcut: Any = None) -> None:
         super().__init__()
         self.body, self.shortcut = nn.SequentialCell(*layers), shortcut or nn.Identity()
@@ -29,7 +30,7 @@ class Residual(Cell):
         return self.body(x) + self.shortcut(x)
 
 
-class Branches(Cell):
+class Branches(nn.Cell):
     def __init__(self, *branches: Any) -> None:
         super().__init__()
         self.branches = nn.CellList(list(branches))
@@ -38,7 +39,7 @@ class Branches(Cell):
         return ops.cat([branch(x) for branch in self.branches], 1)
 
 
-class Excite(Cell):
+class Excite(nn.Cell):
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.down, self.up = nn.Conv2d(channels, 8, 1, has_bias=True), nn.Conv2d(8, channels, 1, has_bias=True)
@@ -47,7 +48,7 @@ class Excite(Cell):
         return x * ops.hardsigmoid(self.up(ops.relu(self.down(x.mean((2, 3), True)))))
 
 
-class Permute(Cell):
+class Permute(nn.Cell):
     def __init__(self, *order: int) -> None:
         super().__init__()
         self.order = order
@@ -109,7 +110,7 @@ def video() -> Any:
     return nn.SequentialCell(*first, nn.Conv3d(8, 8, 3), nn.ELU(), nn.AvgPool3d(2, 2), nn.Flatten(), nn.Dense(256, 5))
 
 
-class VisionTransformer(Cell):
+class VisionTransformer(nn.Cell):
     def __init__(self, width: int = 192) -> None:
         super().__init__()
         self.patches, self.head = nn.Conv2d(3, width, 16, 16, has_bias=True), nn.Dense(width, 10)
@@ -123,7 +124,7 @@ class VisionTransformer(Cell):
         return self.head(self.layers(x)[:, 0])
 
 
-class Decoder(Cell):
+class Decoder(nn.Cell):
     """A language model's layer: RMS norm, rotary positions, causal attention and a gated unit."""
 
     def __init__(self) -> None:
@@ -150,7 +151,7 @@ class Decoder(Cell):
         return ops.matmul(x + self.down(ops.silu(gate) * value), self.words.embedding_table.T)
 
 
-class Speech(Cell):
+class Speech(nn.Cell):
     def __init__(self) -> None:
         super().__init__()
         self.front = nn.SequentialCell(nn.Conv1d(8, 16, 5, 2), nn.BatchNorm1d(16), nn.Hardtanh())
@@ -160,7 +161,7 @@ class Speech(Cell):
         return ops.log_softmax(self.head(self.lstm(self.gru(self.front(sound).transpose(2, 0, 1))[0])[0]))
 
 
-class Refiner(Cell):
+class Refiner(nn.Cell):
     """Loops inside loops, with branches, a `break` and a Python counter."""
 
     def __init__(self) -> None:
@@ -182,7 +183,7 @@ class Refiner(Cell):
         return -total, x * 2
 
 
-class Assigner(Cell):
+class Assigner(nn.Cell):
     """Writes into its own tensors."""
 
     def construct(self, x: Tensor) -> Tensor:
@@ -194,7 +195,7 @@ class Assigner(Cell):
         return y
 
 
-class Sizes(Cell):
+class Sizes(nn.Cell):
     """Arithmetic on sizes that only the run knows."""
 
     def __init__(self) -> None:

@@ -86,7 +86,7 @@ def test_host_functions_are_bound_by_name():
 
 def test_import_rules():
     contents, registry = model(node("m:y", "Tanh", "m:x", attributes=[integers("n", "value0", 3)])), porcini.Registry()
-    registry.importer("Tanh", format="mindir")(lambda source, x: x * float(source.attrs["n"]))
+    registry.importer("Tanh", format="mindir", replace=True)(lambda source, x: x * float(source.attrs["n"]))
     np.testing.assert_array_equal(run(contents, registry=registry), X * 3)
 
 

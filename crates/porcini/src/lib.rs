@@ -35,7 +35,6 @@ pub use gradient::GradientOf;
 pub use io::{Outputs, TensorInfo};
 pub use model::Model;
 pub use options::{Options, PassObserver, PassReport, Precision};
-pub use porcini_formats::mindir::operators as mindir_operators;
 pub use porcini_formats::onnx::operators as onnx_operators;
 pub use porcini_formats::sealed::Lock;
 pub use porcini_formats::{Key, Metadata, npy, safetensors, write_file};

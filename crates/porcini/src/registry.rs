@@ -68,6 +68,7 @@ impl Registry {
     ) -> Result<()> {
         let is_read = match format {
             "lite" => porcini_formats::lite::reads(op),
+            "mindir" => porcini_formats::mindir::operators().contains(op),
             "onnx" => onnx::operators().contains(op),
             "tflite" => tflite::operators().contains(op),
             _ => bail!(Unsupported: "the format {format:?} takes no import rules"),
