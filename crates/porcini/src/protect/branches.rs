@@ -50,7 +50,8 @@ pub(super) fn obfuscate(graph: &Graph, ratio: f64, secret: &Secret, answers: &An
             results.iter().for_each(|result| region.add_output("", copier.copies[result]));
             Ok(region)
         };
-        let (regions, stateful) = ((0..2).map(region).collect::<Result<_>>()?, chain.iter().any(|&id| graph[id].stateful));
+        let (regions, stateful) =
+            ((0..2).map(region).collect::<Result<_>>()?, chain.iter().any(|&id| graph[id].stateful));
         let predicate = out.insert(
             None,
             Node { op: PREDICATE.into(), stateful: true, ..Node::default() },
