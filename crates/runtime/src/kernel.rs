@@ -51,6 +51,7 @@ impl<P> Operand<P> {
     }
 
     /// Its part of the value's memory. An empty operand's offset means nothing.
+    #[inline]
     pub(crate) fn window<'a>(&self, memory: &'a [u8], sizes: &Sizes) -> &'a [u8] {
         match self.byte_len(sizes) {
             0 => &[],

@@ -94,7 +94,9 @@ impl Stage {
                     _ => frame.tensor(place).bytes(),
                 };
                 let bytes = step.operands.iter().map(|operand| operand.window(memory(operand.place), &plan.sizes));
-                step.kernel.run(&Call { shapes, bytes: bytes.collect() }, &mut cx, out).at(|| &step.label)?;
+                let mut call = Call { shapes, bytes: Default::default() };
+                bytes.for_each(|operand| call.bytes.push(operand));
+                step.kernel.run(&call, &mut cx, out).at(|| &step.label)?;
             }
             if let Some((slot, tensor)) = own {
                 frame.slots[slot] = Some(Cow::Owned(tensor));

@@ -116,6 +116,7 @@ dtypes! {
 
 impl DType {
     /// The bytes that one element occupies.
+    #[inline]
     pub const fn size(self) -> usize {
         self.bits().div_ceil(8) as usize
     }

@@ -121,10 +121,11 @@ impl LineJob<'_, '_> {
                 // SAFETY: pixels go together only in the interior, where they all have the same taps.
                 unsafe {
                     if column >= interior.start && column + PIXELS <= interior.end.min(columns.end) {
-                        self.pixels::<V, GROUP, PIXELS, VECTORS>(column, channels.clone());
-                        column += PIXELS;
+                        let blocks = (interior.end.min(columns.end) - column) / PIXELS;
+                        self.pixels::<V, GROUP, PIXELS, VECTORS>(column, blocks, channels.clone());
+                        column += blocks * PIXELS;
                     } else {
-                        self.pixels::<V, GROUP, 1, LONE_VECTORS>(column, channels.clone());
+                        self.pixels::<V, GROUP, 1, LONE_VECTORS>(column, 1, channels.clone());
                         column += 1;
                     }
                 }
@@ -132,7 +133,7 @@ impl LineJob<'_, '_> {
         }
     }
 
-    /// Computes the given channels of `P` pixels, `N` vectors at a time.
+    /// Computes the given channels of some blocks of `P` pixels, `N` vectors at a time.
     ///
     /// # Safety
     /// As for [`run`](Self::run), and the same taps of all the pixels must fall on the input.
@@ -140,6 +141,7 @@ impl LineJob<'_, '_> {
     unsafe fn pixels<V: Vector, const GROUP: usize, const P: usize, const N: usize>(
         &self,
         column: usize,
+        blocks: usize,
         channels: Range<usize>,
     ) {
         let (taps, row) = (self.taps::<GROUP>(column), self.first_row + column);
@@ -151,15 +153,10 @@ impl LineJob<'_, '_> {
         };
         // SAFETY: the caller vouches for the taps. The commonest window has its own copy, with its loops unrolled.
         unsafe {
-            let mut channel = if GROUP == 1 && P > 1 && taps.counts == [1, 3, 3] {
-                Taps { counts: [1, 3, 3], ..taps }.whole_blocks::<V, GROUP, P, N>(channels.clone(), destination)
+            if GROUP == 1 && P > 1 && taps.counts == [1, 3, 3] {
+                Taps { counts: [1, 3, 3], ..taps }.compute::<V, GROUP, P, N>(blocks, channels, destination)
             } else {
-                taps.whole_blocks::<V, GROUP, P, N>(channels.clone(), destination)
-            };
-            while channel < channels.end {
-                let lanes = V::LANES.min(channels.end - channel);
-                destination.store(taps.sum::<V, GROUP, P, 1>(channel, lanes), [0, channel], lanes);
-                channel += lanes;
+                taps.compute::<V, GROUP, P, N>(blocks, channels, destination)
             }
         }
     }
@@ -202,23 +199,35 @@ struct Taps {
 }
 
 impl Taps {
-    /// Computes as many of the channels as fill blocks of `N` vectors, and returns the first that is left.
+    /// Computes some blocks of `P` pixels, in `N` vectors at a time as far as the channels fill them.
     ///
     /// # Safety
-    /// The taps must be readable for `P` pixels of `channels`, and the destination must hold them.
+    /// The taps must be readable for all those pixels of `channels`, and the destination must hold them.
     #[inline(always)]
-    unsafe fn whole_blocks<V: Vector, const GROUP: usize, const P: usize, const N: usize>(
-        self,
+    unsafe fn compute<V: Vector, const GROUP: usize, const P: usize, const N: usize>(
+        mut self,
+        blocks: usize,
         channels: Range<usize>,
         destination: Destination,
-    ) -> usize {
-        let mut channel = channels.start;
-        while channel + N * V::LANES <= channels.end {
-            // SAFETY: the block's channels exist.
-            unsafe { destination.store(self.sum::<V, GROUP, P, N>(opaque(channel), V::LANES), [0, channel], V::LANES) };
-            channel += N * V::LANES;
+    ) {
+        for row in (0..blocks).map(|block| block * P) {
+            let mut channel = channels.start;
+            // SAFETY: each step takes only channels that exist.
+            unsafe {
+                while channel + N * V::LANES <= channels.end {
+                    destination.store(self.sum::<V, GROUP, P, N>(opaque(channel), V::LANES), [row, channel], V::LANES);
+                    channel += N * V::LANES;
+                }
+                while channel + V::LANES <= channels.end {
+                    destination.store(self.sum::<V, GROUP, P, 1>(opaque(channel), V::LANES), [row, channel], V::LANES);
+                    channel += V::LANES;
+                }
+                if let lanes @ 1.. = channels.end - channel {
+                    destination.store(self.sum::<V, GROUP, P, 1>(channel, lanes), [row, channel], lanes);
+                }
+            }
+            self.x = self.x.wrapping_add(P * self.pixel_step);
         }
-        channel
     }
 
     /// The sums of `P` pixels by `N` vectors, each of `lanes` channels.

@@ -142,7 +142,15 @@ impl Machine<'_> {
         unsafe {
             match in_place {
                 Some(values) if len.is_multiple_of(MAX_LANES) => return values,
-                Some(values) => buffer.copy_from_nonoverlapping(values, len),
+                // In whole vectors, which the next operation can read without waiting for smaller stores to land.
+                Some(values) => {
+                    for at in (0..len.next_multiple_of(MAX_LANES)).step_by(V::LANES) {
+                        let lanes = len.saturating_sub(at).min(V::LANES);
+                        if lanes == 0 { V::of(0.0) } else { V::read_up_to(values.add(at), lanes) }
+                            .write(buffer.add(at));
+                    }
+                    return buffer;
+                }
                 None => source.gather::<V>(chunk, slice::from_raw_parts_mut(buffer.cast(), self.pitch)),
             }
             buffer.add(len).write_bytes(0, MAX_LANES);

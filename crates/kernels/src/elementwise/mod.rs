@@ -14,7 +14,7 @@ pub use ops::{BinaryOp, UnaryOp};
 pub(crate) use source::Source;
 
 use crate::context::SharedMut;
-use crate::layout::{broadcast, check_len, volume};
+use crate::layout::{Axes, broadcast, check_len, volume};
 use crate::simd::MAX_LANES;
 use crate::{Context, IntegerType};
 
@@ -129,8 +129,14 @@ impl Program {
                 Data::I64(data) => data.len(),
                 Data::Output => len,
             };
-            check_len("an input", own_len, own);
-            sources.push(Source { data, axes: broadcast(own, shape) });
+            let is_whole = own_len == len && own.len() == shape.len() && own.iter().zip(shape).all(|(a, b)| a == b);
+            let axes = if is_whole {
+                Axes::from_slice(&[(len, 1)])
+            } else {
+                check_len("an input", own_len, own);
+                broadcast(own, shape)
+            };
+            sources.push(Source { data, axes });
         }
         cx.for_each_range(len.div_ceil(MAX_LANES), MAX_LANES * self.cost, |lines, _| {
             let range = lines.start * MAX_LANES..len.min(lines.end * MAX_LANES);
