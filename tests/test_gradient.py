@@ -268,3 +268,13 @@ def test_a_ragged_tape_runs_in_onnx_runtime(trips, tmp_path):
     model.grad().save(tmp_path / "gradient.onnx")
     inputs["d_y"] = random(2 * 2**trips, 3)
     assert_close(model.grad().run(inputs), reference(tmp_path / "gradient.onnx", inputs))
+
+
+def test_no_gradient_flows_through_a_stop(tmp_path):
+    graph, array = porcini.Graph(), np.float32([1, -2, 3])
+    x = graph.input("x", np.float32, ["n"])
+    graph.output("y", x * graph.op("StopGradient", x))
+    graph.compile().save(tmp_path / "m.porcini")
+    model = porcini.load(tmp_path / "m.porcini")
+    np.testing.assert_array_equal(model.run({"x": array})["y"], array**2)
+    np.testing.assert_array_equal(model.vjp({"x": array}, {"y": np.ones(3, np.float32)})["x"], array)

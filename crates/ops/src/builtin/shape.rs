@@ -4,7 +4,7 @@ use porcini_ir::Symbol;
 
 use super::prelude::*;
 
-family!(primitive: [Shape, Sizes, Identity, Reshape, Squeeze, Unsqueeze, Range]);
+family!(primitive: [Shape, Sizes, Identity, Reshape, Squeeze, Unsqueeze, Range], composite: [StopGradient]);
 
 op! {
     /// The shape of `x`, as a list of `i64`.
@@ -24,6 +24,9 @@ op! {
 
     /// `x` itself.
     Identity(x) -> (y): Reshape {}
+
+    /// `x` itself, through which no gradient flows.
+    StopGradient(x) -> (y) {}
 
     /// The elements of `x` in another shape. One size may be -1, to be worked out from the others.
     Reshape(x, shape: const_input) -> (y): Reshape {
@@ -102,6 +105,12 @@ macro_rules! reshapes {
 }
 
 reshapes!(Identity, Reshape, Squeeze, Unsqueeze);
+
+impl Composite for StopGradient {
+    fn expand<'b>(&self, _: &'b Builder, args: &[Expr<'b>]) -> Result<Exprs<'b>> {
+        one(args[0].apply(Identity {}))
+    }
+}
 
 impl Identity {
     fn dims(&self, cx: &Infer) -> Result<Option<Dims>> {
@@ -217,6 +226,7 @@ impl Primitive for Range {
 
 gradients! {
     Identity | Reshape | Squeeze | Unsqueeze: |_, g| [g.dy().shaped_like(g.x(0))];
+    StopGradient: |_, g| [g.none()];
     Range: |_, g| {
         let steps = g.y().size(0).only().count_up().cast(g.y().dtype());
         [g.dy().sum(&[0]).shaped_like(g.x(0)), g.none(), (g.dy() * steps).sum(&[0]).shaped_like(g.x(2))]

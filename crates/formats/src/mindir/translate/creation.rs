@@ -13,8 +13,7 @@ pub(super) const TABLE: Table = &[
     ("FillV2 FillScalar FillTensor", |n| one(n.input(1).only().cast(n.dtype_option(2, "")?).expand(n.list(0, "")))),
     ("FullLike InplaceFillScalar InplaceFillTensor", |n| like(n, n.input(1).only(), 2)),
     ("Identity identity Clone Contiguous TensorMove ScalarUadd", |n| one(n.x())),
-    // Porcini differentiates what a model computes, so this is no barrier to a gradient.
-    ("StopGradient stop_gradient", |n| one(n.x())),
+    ("StopGradient stop_gradient", |n| one(n.x().apply(StopGradient {}))),
     ("InplaceCopy", |n| n.flag(2, "non_blocking").and(one(n.promoted(1, "").expand(n.x().shape())))),
     ("LinSpace LinSpaceExt", evenly_spaced),
     ("Meshgrid", grids),
