@@ -26,4 +26,4 @@ if __name__ == "__main__":
     graph = porcini.Graph(registry)
     graph.output("y", (graph.input("x", np.float32, ["N"]) * 2).relu())
     model = graph.compile()
-    print([node.op for node in model.graph.nodes], "give", model.run({"x": np.float32([-1, 0.5, 2])})["y"])
+    print([node.op for node in model.graph.nodes], "give", model.run({"x": np.array([-1, 0.5, 2], np.float32)})["y"])
