@@ -11,14 +11,18 @@ __all__ = [
     "Dim",
     "Editor",
     "Model",
+    "NonFinite",
     "Operator",
+    "Profile",
     "Registry",
+    "StepProfile",
     "TensorInfo",
     "Trainer",
     "Type",
     "__version__",
     "load",
     "protect",
+    "read_weights",
     "run_command",
 ]
 
