@@ -41,7 +41,9 @@ pub(crate) fn format(bytes: &[u8]) -> Result<Format> {
         None if bytes.is_empty() => bail!("this file is empty"),
         None if crate::mindir::has_signature(bytes) => Ok(Format::MindIr),
         None if crate::ckpt::has_signature(bytes) => {
-            bail!("this file is a MindSpore checkpoint, which holds weights but no graph; give it as a model's weights")
+            // A TensorFlow graph starts in the same way.
+            let what = "a MindSpore checkpoint, which holds weights but no graph; give it as a model's weights";
+            Err(foreign(bytes).unwrap_or_else(|| error!("this file is {what}")))
         }
         // Protobuf has no signature, so ONNX is what is left.
         None => Ok(Format::Onnx),
