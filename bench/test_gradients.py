@@ -40,20 +40,23 @@ def twins_gradient(weight, network):
 
 @pytest.mark.parametrize("name", NETWORKS)
 def test_agrees_with_pytorch(name):
-    model, network = porcini.load(MODELS[name].fetch()), NETWORKS[name]().eval().requires_grad_()
+    # In f32 PyTorch's rounding moves an activation of resnet18 across a kink, and it ends 1.8e-3 from itself in f64.
+    model, network = porcini.load(MODELS[name].fetch()), NETWORKS[name]().eval().double().requires_grad_()
     for module in network.modules():
         if isinstance(module, torch.nn.Embedding):
             module.padding_idx = None  # PyTorch would withhold that row's gradient.
     inputs = typed_tokens(16, 9) if name.startswith("minilm") else image()
-    tensors = {key: torch.tensor(x, requires_grad=x.dtype == np.float32) for key, x in inputs.items()}
+    tensors = {key: torch.tensor(x) for key, x in inputs.items()}
+    tensors |= {key: x.double().requires_grad_() for key, x in tensors.items() if x.is_floating_point()}
     output = network(**tensors)[0] if isinstance(network, transformers.PreTrainedModel) else network(*tensors.values())
     cotangent = np.random.default_rng(SEED).standard_normal(output.shape, dtype=np.float32)
-    output.backward(torch.from_numpy(cotangent))
+    output.backward(torch.from_numpy(cotangent).double())
 
     actual, weights = model.vjp(inputs, {model.outputs[0].name: cotangent}), model.parameters
     expected = {
         key: tensors[key].grad.numpy() if key in inputs else twins_gradient(weights[key], network) for key in actual
     }
+    expected = {key: gradient.astype(np.float32) for key, gradient in expected.items()}
     # A softmax ignores its keys' bias, whose gradient is therefore rounding error alone.
     errors = {key: relative_error([actual[key]], [expected[key]]) for key in actual if not is_noise(expected, key)}
     print(f"{name}: {len(errors)} of {len(actual)} tensors, at worst {max(errors.values()):.1e}")

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use porcini_ir::{Graph, Name};
 use porcini_ops::OpRegistry;
-use porcini_runtime::{Cpu, Exactness, Executable, Store};
+use porcini_runtime::{Cpu, Executable, Store};
 use porcini_tensor::{DType, PackedWeights, Result, Tensor, bail, ensure, error};
 use porcini_transform::PassRegistry;
 use smallvec::SmallVec;
@@ -18,8 +18,6 @@ pub(crate) struct Compiler {
     pub(crate) registry: Arc<Registry>,
     pub(crate) cpu: Cpu,
     pub(crate) precision: Precision,
-    /// What the kernels may do for speed, which is at most what the precision allows.
-    pub(crate) exactness: Exactness,
     pub(crate) shapes: Vec<(Name, Vec<usize>)>,
     /// The scheduled passes that a saved model went through before it was saved.
     pub(crate) earlier_passes: Vec<String>,
@@ -32,7 +30,6 @@ impl Compiler {
             registry: options.registry.clone().unwrap_or_default(),
             cpu: options.cpu()?,
             precision: options.precision,
-            exactness: options.precision.exactness(),
             shapes: options.shapes.clone(),
             earlier_passes: Vec::new(),
             protected: None,
@@ -101,7 +98,7 @@ impl Compiler {
     }
 
     pub(crate) fn executable_with(&self, graph: Graph, store: Option<Arc<Store>>) -> Result<Executable> {
-        Executable::compile(graph, self.ops().clone(), self.cpu.clone(), self.exactness, store)
+        Executable::compile(graph, self.ops().clone(), self.cpu.clone(), self.precision.exactness(), store)
     }
 }
 

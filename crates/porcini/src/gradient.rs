@@ -5,7 +5,6 @@ use std::sync::Arc;
 use porcini_formats::Imported;
 use porcini_ir::{Dim, Graph, Name, Source, Type, ValueId};
 use porcini_ops::{Builder, Exprs, Site, differentiate, infer_graph};
-use porcini_runtime::Exactness;
 use porcini_tensor::{Result, Tensor, ensure, error};
 use porcini_transform::Position;
 
@@ -53,7 +52,7 @@ impl Model {
             Ok(Exprs::new())
         })?;
         weights.into_iter().for_each(|(value, tensor)| graph.make_parameter(value, tensor));
-        self.compiler.for_gradients().derived(graph, self.metadata().clone())
+        self.compiler.derived(graph, self.metadata().clone())
     }
 
     /// The gradient of each float parameter and input, by name, for cotangents of some of the outputs.
@@ -131,12 +130,6 @@ impl Model {
 }
 
 impl Compiler {
-    /// Winograd's rounding is slight, but each activation that it moves across a kink changes a gradient far more.
-    fn for_gradients(&self) -> Self {
-        let exactness = if self.exactness == Exactness::Transformed { Exactness::Direct } else { self.exactness };
-        Self { exactness, ..self.clone() }
-    }
-
     /// Runs the built-in passes on a graph that is about to be differentiated.
     pub(crate) fn optimise_forward(&self, graph: &mut Graph) -> Result<()> {
         let ops = self.ops().before_differentiating();
