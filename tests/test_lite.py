@@ -254,9 +254,12 @@ def test_convert_takes_the_converter_s_flags(cli):
 
 
 @needs_fixtures
-def test_convert_refuses_an_encrypted_model_without_its_key(cli):
+def test_convert_opens_an_encrypted_model_with_its_key(cli):
     source = f"--modelFile={FIXTURES / 'legacy_mindir' / 'add_encrypted.mindir'}"
     assert "encrypted" in cli.error("convert", "--fmk=MINDIR", source, "--outputFile=add")
+    cli.progress("convert", source, "--outputFile=add", f"--decryptKey={b'0123456789ABCDEF'.hex()}")
+    x = C.reshape(2, 2)
+    assert_near(run(Path("add.porcini"), x, 2 * x)[0], 3 * x)
 
 
 @pytest.mark.parametrize(
