@@ -1,7 +1,10 @@
+import os
 import subprocess
 import sys
 
 import pytest
+
+from models import ROOT
 
 
 class Command:
@@ -46,3 +49,10 @@ class Command:
 def cli(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Command(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def built():
+    """The folder of a development build of the libraries and the examples, most of which `cargo test` has made."""
+    subprocess.run(["cargo", "build", "--quiet", "--workspace", "--lib", "--examples"], cwd=ROOT, check=True)
+    return ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug"

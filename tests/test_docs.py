@@ -1,8 +1,10 @@
 """The examples in the README and in `docs/` work.
 
-A page's `python` and `sh` blocks run in order, in a scratch folder that holds `examples/` and `include/`. Its Python
-blocks share their variables. Shell lines that set up, test or benchmark the project are left out, since they have
-checks of their own, and so is a block that follows the line `<!-- not run -->`.
+A page's `python` and `sh` blocks run in order, in a scratch folder that holds `examples/`, `include/` and the
+development build as `target/release`. Its Python blocks share their variables.
+
+Shell lines that set up, test or benchmark the project are left out, since they have checks of their own, and so is a
+block that follows the line `<!-- not run -->`.
 """
 
 import os
@@ -21,9 +23,11 @@ SET_UP = re.compile(r"^(\./)?(cargo |pip |git |scripts/|bench/run).*$", re.MULTI
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_examples_run(page, tmp_path, monkeypatch):
+def test_examples_run(page, built, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "examples", tmp_path / "examples")
     shutil.copytree(ROOT / "include", tmp_path / "include")
+    (tmp_path / "target").mkdir()
+    (tmp_path / "target" / "release").symlink_to(built)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", sysconfig.get_path("scripts"), prepend=os.pathsep)
 
@@ -43,8 +47,5 @@ def test_examples_run(page, tmp_path, monkeypatch):
     ("name", "ending"),
     [("digits", "10 of 10 read correctly.\n"), ("extend", '["lab::Scale", "Relu"] give [0.0, 1.0, 4.0]\n')],
 )
-def test_the_rust_examples(name, ending):
-    # A development build of the whole workspace, which `cargo test` has made already.
-    subprocess.run(["cargo", "build", "--quiet", "--workspace", "--examples"], cwd=ROOT, check=True)
-    example = ROOT / os.environ.get("CARGO_TARGET_DIR", "target") / "debug" / "examples" / name
-    assert subprocess.check_output([example], encoding="utf-8").endswith(ending)
+def test_the_rust_examples(name, ending, built):
+    assert subprocess.check_output([built / "examples" / name], encoding="utf-8").endswith(ending)

@@ -173,6 +173,7 @@ pub unsafe fn slice<'a, T>(items: *const T, count: usize) -> Result<&'a [T]> {
         return Ok(&[]);
     }
     ensure!(!items.is_null(), "a list of {count} items is null");
+    ensure!(count <= isize::MAX as usize / size_of::<T>(), "no list can have {count} items");
     // SAFETY: the caller's promise.
     Ok(unsafe { std::slice::from_raw_parts(items, count) })
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::ffi::{CString, c_void};
 
 use porcini_ir::{Attr, Attrs, Dim, Type};
-use porcini_tensor::{Buffer, DType, MAX_RANK, Result, Tensor, bail, checked_len, ensure, error};
+use porcini_tensor::{DType, MAX_RANK, Result, Tensor, TensorRef, bail, checked_len, ensure, error};
 
 use crate::abi::{self, Text, given, slice};
 
@@ -130,15 +130,25 @@ pub fn view(dtype: DType, shape: &[usize], data: *mut u8) -> abi::Tensor {
 
 /// Copies a tensor that the plug-in made.
 pub fn read_tensor(tensor: &abi::Tensor) -> Result<Tensor> {
+    // SAFETY: a plug-in keeps the header's contract.
+    unsafe { borrow_tensor(tensor) }?.to_owned_memory()
+}
+
+/// Views a tensor that C made.
+///
+/// # Safety
+///
+/// Unless they are null, `shape` points to `rank` sizes and `data` to `count` elements, which last while `tensor` does.
+pub unsafe fn borrow_tensor(tensor: &abi::Tensor) -> Result<TensorRef<'_>> {
     let dtype = dtype(tensor.dtype.into())?;
     ensure!(tensor.rank <= MAX_RANK, Limit: "rank {} is over the limit of {MAX_RANK}", tensor.rank);
-    // SAFETY: by the header, `shape` has `rank` sizes.
+    // SAFETY: the caller's promise.
     let shape = unsafe { slice(tensor.shape, tensor.rank) }?;
     let count = checked_len(dtype, shape)?;
     ensure!(count == tensor.count, "the shape {shape:?} has {count} elements, not {}", tensor.count);
-    // SAFETY: by the header, `data` has `count` elements.
+    // SAFETY: the caller's promise.
     let bytes = unsafe { slice(tensor.data.cast::<u8>(), count * dtype.size()) }?;
-    Tensor::from_buffer(dtype, shape, Buffer::copy_of(bytes)?)
+    TensorRef::from_bytes(dtype, shape, bytes)
 }
 
 /// Copies an attribute that the plug-in made.

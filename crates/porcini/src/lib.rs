@@ -16,6 +16,7 @@
 mod build;
 pub mod check;
 mod compile;
+mod fault;
 mod gradient;
 mod io;
 mod model;
@@ -31,6 +32,7 @@ pub mod train;
 mod variants;
 mod weights;
 
+pub use fault::panic_message;
 pub use gradient::GradientOf;
 pub use io::{Outputs, TensorInfo};
 pub use model::Model;

@@ -84,8 +84,6 @@ pub fn wrong_type(requirement: &str, found: &Bound<'_, PyAny>) -> PyErr {
 
 /// Turns a panic in `work` into a `porcini.Error`. PyO3's own exception for one escapes `except Exception`.
 pub fn guarded<T>(work: impl FnOnce() -> PyResult<T>) -> PyResult<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let message = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
-        Err(InternalError::new_err(format!("a fault in Porcini itself: {}", message.unwrap_or("no message"))))
-    })
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|panic| Err(InternalError::new_err(porcini::panic_message(&*panic))))
 }

@@ -1,0 +1,80 @@
+//! What a model takes and gives.
+
+use std::ffi::c_char;
+use std::ptr::NonNull;
+
+use porcini::ir::Type;
+use porcini::{Dim, Model, Result, TensorInfo};
+use porcini_plugin::shared::{Loans, Type as PorciniType};
+
+use crate::arguments::needed;
+use crate::load::PorciniModel;
+use crate::status::{PorciniStatus, guarded};
+
+/// An input or an output of a model.
+#[repr(C)]
+pub struct PorciniTensorInfo {
+    /// Its name.
+    pub name: *const c_char,
+    /// Its element type and its sizes, of which those that are not fixed are negative.
+    pub r#type: PorciniType,
+    /// Each size as text, such as "batch" or "8".
+    pub dim_names: *const *const c_char,
+}
+
+/// What a model takes and gives, in the graph's order.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct PorciniSignature {
+    /// What it takes.
+    pub inputs: *const PorciniTensorInfo,
+    /// How many inputs there are.
+    pub input_count: usize,
+    /// What it gives.
+    pub outputs: *const PorciniTensorInfo,
+    /// How many outputs there are.
+    pub output_count: usize,
+}
+
+/// A signature, with what it points to.
+pub(crate) struct Description {
+    signature: PorciniSignature,
+    _loans: Loans,
+}
+
+impl Description {
+    pub(crate) fn of(model: &Model) -> Result<Self> {
+        let mut loans = Loans::default();
+        let mut lend_all = |infos: &[TensorInfo]| {
+            let infos = infos.iter().map(|info| lend(&mut loans, info)).collect::<Result<_>>();
+            infos.map(|infos| loans.list(infos))
+        };
+        let ((inputs, input_count), (outputs, output_count)) = (lend_all(model.inputs())?, lend_all(model.outputs())?);
+        Ok(Self { signature: PorciniSignature { inputs, input_count, outputs, output_count }, _loans: loans })
+    }
+}
+
+fn lend(loans: &mut Loans, info: &TensorInfo) -> Result<PorciniTensorInfo> {
+    let ty = info.shape.clone().map_or(Type::unranked(info.dtype), |dims| Type::new(info.dtype, dims));
+    let name = |dim: &Dim| Ok(loans.text(&dim.label())?.0);
+    let dim_names = info.shape.iter().flatten().map(name).collect::<Result<_>>()?;
+    Ok(PorciniTensorInfo {
+        name: loans.text(&info.name)?.0,
+        r#type: loans.ty(&ty)?,
+        dim_names: loans.list(dim_names).0,
+    })
+}
+
+/// Says what a model takes and gives. The pointers last as long as the model.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn porcini_describe(
+    model: Option<&PorciniModel>,
+    result: *mut PorciniSignature,
+) -> PorciniStatus {
+    guarded(|| {
+        let (model, result) = (needed("model", model)?, needed("result", NonNull::new(result))?);
+        // SAFETY: the header's contract.
+        unsafe { result.write(model.description.signature) };
+        Ok(())
+    })
+}
