@@ -61,6 +61,16 @@ def read_weights(path: str | os.PathLike[str], key: Key | None = None) -> dict[s
     return _porcini.read_weights(os.fsdecode(path), key_bytes(key))
 
 
+def unpickle(contents: bytes, threads: int | None, precision: str, is_protected: bool) -> _porcini.Model:
+    """What a pickled model calls, so its name and its arguments are a stored format."""
+    if not is_protected:
+        return load(contents, threads, precision)
+    key = os.environ.get("PORCINI_KEY") or os.environ.get("PORCINI_PASSPHRASE")
+    if not key:
+        raise InvalidError("this pickled model is protected; set PORCINI_KEY or PORCINI_PASSPHRASE where it is loaded")
+    return load(contents, threads, precision, key)
+
+
 def compile_source(
     source: str | bytes | _porcini.Editor,
     tables: _porcini.Registry | None,

@@ -10,7 +10,7 @@ import numpy as np
 
 from porcini._errors import InputError
 from porcini._load import load
-from porcini._porcini import TensorInfo
+from porcini._porcini import Model, TensorInfo
 from porcini._session_options import PROVIDER, RunOptions, SessionOptions
 
 _ONNX_NAMES = {"float32": "float", "float64": "double", "object": "string", "float8_e8m0fnu": "float8e8m0"}
@@ -50,7 +50,17 @@ class InferenceSession:
     ) -> None:
         self._options = sess_options or SessionOptions()
         self.set_providers(providers)
-        self.model = load(path_or_bytes, threads=max(self._options.intra_op_num_threads, 0) or None)
+        self._adopt(load(path_or_bytes, threads=max(self._options.intra_op_num_threads, 0) or None))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_inputs"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._adopt(state["model"])
+
+    def _adopt(self, model: Model) -> None:
+        self.model = model
         self._inputs = {info.name: info for info in self.model.inputs + self.model.overridable}
         self._output_names = [info.name for info in self.model.outputs]
 

@@ -82,6 +82,8 @@ pub struct Imported {
     pub metadata: Metadata,
     /// The scheduled passes that the graph has been through, which must not be applied to it twice.
     pub scheduled_passes: Vec<String>,
+    /// Whether the built-in passes have seen the graph.
+    pub is_optimised: bool,
 }
 
 /// What a model's file says about itself.

@@ -22,6 +22,9 @@ pub(crate) struct Compiler {
     /// The scheduled passes that a saved model went through before it was saved.
     pub(crate) earlier_passes: Vec<String>,
     pub(crate) protected: Option<Arc<Protected>>,
+    /// Whether a file of another format was opened with a key, which nothing that we write can be protected by.
+    pub(crate) had_foreign_key: bool,
+    pub(crate) requested_threads: Option<usize>,
 }
 
 impl Compiler {
@@ -33,6 +36,8 @@ impl Compiler {
             shapes: options.shapes.clone(),
             earlier_passes: Vec::new(),
             protected: None,
+            had_foreign_key: false,
+            requested_threads: options.threads,
         })
     }
 

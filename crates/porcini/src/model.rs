@@ -13,7 +13,7 @@ use porcini_tensor::{Context, Error, ErrorKind, FileBytes, PackedWeights, Result
 use crate::compile::{Compiled, Compiler};
 use crate::gradient::Recent;
 use crate::variants::Variants;
-use crate::{Options, Outputs, PassObserver, TensorInfo, shapes};
+use crate::{Options, Outputs, PassObserver, Precision, TensorInfo, shapes};
 
 /// A compiled model. It is immutable, and many threads may run it at once on the one copy of its weights.
 pub struct Model {
@@ -57,14 +57,10 @@ impl Model {
                 false => native::read(bytes, compiler.ops(), &compiler.target(), compiler.cpu.threads())?,
             };
             // Fixed shapes give the built-in passes more to do, and may change which kernels suit.
-            return Self::new(
-                saved,
-                compiler,
-                None,
-                options.shapes.is_empty().then_some(packed),
-                options.observer.as_ref(),
-            );
+            let is_final = saved.is_optimised && options.shapes.is_empty();
+            return Self::new(saved, compiler, None, is_final.then_some(packed), options.observer.as_ref());
         }
+        compiler.had_foreign_key = options.key.is_some() && !options.in_the_clear;
         let variants = Variants::new(bytes, path, options)?;
         let imported = variants.import(&Variant::default(), &compiler)?;
         Self::new(imported, compiler, Some(variants), None, options.observer.as_ref())
@@ -78,7 +74,7 @@ impl Model {
         observer: Option<&PassObserver>,
     ) -> Result<Self> {
         shapes::fix(&mut imported, &compiler)?;
-        let Imported { graph, declared_outputs, overridable, metadata, scheduled_passes } = imported;
+        let Imported { graph, declared_outputs, overridable, metadata, scheduled_passes, .. } = imported;
         let compiler = Compiler { earlier_passes: scheduled_passes, ..compiler };
         let compiled = compiler.compile_observed(graph, packed, observer)?;
         let outputs = TensorInfo::outputs_of(&compiled.optimised, &declared_outputs);
@@ -147,6 +143,16 @@ impl Model {
     /// How many threads one run may use.
     pub fn threads(&self) -> usize {
         self.compiler.cpu.threads()
+    }
+
+    /// What [`Options::threads`] was.
+    pub fn requested_threads(&self) -> Option<usize> {
+        self.compiler.requested_threads
+    }
+
+    /// The arithmetic that it uses.
+    pub fn precision(&self) -> Precision {
+        self.compiler.precision
     }
 
     /// The instruction set that it runs on.

@@ -15,12 +15,28 @@ pub struct Registry {
     ops: Arc<OpRegistry>,
     passes: PassRegistry,
     predicates: Vec<(String, Predicate)>,
+    is_builtin: bool,
 }
 
 impl Registry {
     /// The built-ins.
     pub fn new() -> Self {
-        Self { ops: Arc::new(OpRegistry::builtin()), passes: PassRegistry::builtin(), predicates: Vec::new() }
+        Self {
+            ops: Arc::new(OpRegistry::builtin()),
+            passes: PassRegistry::builtin(),
+            predicates: Vec::new(),
+            is_builtin: true,
+        }
+    }
+
+    /// Whether it is as [`Registry::new`] made it, so that any process has its like.
+    pub fn is_builtin(&self) -> bool {
+        self.is_builtin
+    }
+
+    fn changed(&mut self) -> &mut Self {
+        self.is_builtin = false;
+        self
     }
 
     /// The operators.
@@ -45,7 +61,7 @@ impl Registry {
         let (key, name) = (Key::from(&def), &def.signature.name);
         let is_free = if_taken == IfTaken::Replace || !onnx::operators().contains(&**name);
         ensure!(is_free, "the operator {name} is already registered; replace it explicitly");
-        Arc::make_mut(&mut self.ops).register(def, if_taken).map(|()| key)
+        Arc::make_mut(&mut self.changed().ops).register(def, if_taken).map(|()| key)
     }
 
     /// Adds a rule for an operator's type or name. It is an error if the operator has such a rule.
@@ -55,7 +71,7 @@ impl Registry {
 
     /// [`Registry::add_rule`], which may take the place of another, even a built-in's.
     pub fn set_rule(&mut self, key: impl Into<Key>, rule: Rule, if_taken: IfTaken) -> Result<()> {
-        Arc::make_mut(&mut self.ops).set_rule(key.into(), rule, if_taken)
+        Arc::make_mut(&mut self.changed().ops).set_rule(key.into(), rule, if_taken)
     }
 
     /// Says how an operator of a file format, such as `onnx`, is built from ours.
@@ -75,7 +91,7 @@ impl Registry {
         };
         let is_free = if_taken == IfTaken::Replace || !is_read;
         ensure!(is_free, "{op} of {format} already has an import rule; replace it explicitly");
-        Arc::make_mut(&mut self.ops).set_import(format, op, Arc::new(rule), if_taken)
+        Arc::make_mut(&mut self.changed().ops).set_import(format, op, Arc::new(rule), if_taken)
     }
 
     /// Adds an opaque predicate, for [`Protection::predicates`](crate::protect::Protection::predicates). A name that is
@@ -87,7 +103,7 @@ impl Registry {
     ) -> Result<()> {
         ensure!((1..=256).contains(&name.len()), "a predicate's name must have 1 to 256 bytes");
         ensure!(self.predicate(name).is_none(), "the predicate {name:?} is already registered");
-        self.predicates.push((name.to_owned(), Arc::new(function)));
+        self.changed().predicates.push((name.to_owned(), Arc::new(function)));
         Ok(())
     }
 
@@ -102,22 +118,22 @@ impl Registry {
 
     /// Adds a pass without scheduling it. A name that is taken is an error.
     pub fn add_pass(&mut self, def: PassDef) -> Result<()> {
-        self.passes.register(def)
+        self.changed().passes.register(def)
     }
 
     /// Appends passes to the beginning or the end of the pipeline. An unknown name is an error.
     pub fn schedule(&mut self, position: Position, names: &[&str]) -> Result<()> {
-        self.passes.schedule(position, names)
+        self.changed().passes.schedule(position, names)
     }
 
     /// Switches passes off, wherever and whenever they are scheduled. An unknown name is an error.
     pub fn disable(&mut self, names: &[&str]) -> Result<()> {
-        self.passes.disable(names)
+        self.changed().passes.disable(names)
     }
 
     /// Switches off the built-in passes that make one operator of several. Kernels still fuse as the model runs.
     pub fn disable_fusion(&mut self) {
-        self.passes.disable_fusion();
+        self.changed().passes.disable_fusion();
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use porcini_formats::{Imported, Variant, native, onnx, sealed};
 use porcini_ir::Graph;
 use porcini_runtime::Store;
-use porcini_tensor::{Context, FileBytes, Result, Tensor};
+use porcini_tensor::{Context, FileBytes, PackedWeights, Result, Tensor, ensure};
 
 use crate::compile::Compiler;
 use crate::roles::name_layer_constants;
@@ -43,6 +43,26 @@ impl Model {
         native::write(path, &model, &store.weights(), &self.compiler.target())
     }
 
+    /// The contents of a `.porcini` file that [`from_bytes`](Self::from_bytes) compiles afresh, in another process say.
+    ///
+    /// Unlike a [saved](Self::save) model, the copy has the same parameters and trains in the same way. A
+    /// [protected](Self::is_protected) model is protected again.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        if let Some(protection) = self.compiler.protection() {
+            return Ok(self.sealed(protection)?.concat());
+        }
+        let advice = "protect it and load the result, or else load it with `in_the_clear=True`";
+        ensure!(
+            !self.compiler.had_foreign_key,
+            "this model was loaded with a key, and a copy would need none; {advice}"
+        );
+        self.compiler.consent()?;
+        let scheduled_passes = self.compiler.earlier_passes.clone();
+        let (model, mut bytes) =
+            (Imported { scheduled_passes, ..self.described(self.source_graph().clone())? }, Vec::new());
+        native::encode(&mut bytes, &model, &PackedWeights::default(), "").map(|()| bytes)
+    }
+
     pub(crate) fn saved(&self) -> Result<Imported> {
         self.compiler.consent()?;
         // What the passes made of weights stays a weight, so that the saved model can be fine-tuned.
@@ -50,12 +70,17 @@ impl Model {
         name_layer_constants(&mut graph, self.compiler.ops(), |value| {
             source.value_numbered(value.number()).is_none_or(|same| !source.is_literal(same))
         });
+        let scheduled_passes = self.compiler.scheduled_passes();
+        Ok(Imported { scheduled_passes, is_optimised: true, ..self.described(graph)? })
+    }
+
+    /// One of its graphs, with what it says of itself.
+    fn described(&self, graph: Graph) -> Result<Imported> {
         check_unchanged(&graph)?;
         Ok(Imported {
             graph,
             declared_outputs: self.outputs().iter().map(|output| Some(output.ty())).collect(),
             metadata: self.metadata().clone(),
-            scheduled_passes: self.compiler.scheduled_passes(),
             ..Imported::default()
         })
     }

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use porcini::{ErrorKind, GradientOf, Key, Name, Options, Tensor, Weights};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBytes, PyDict, PyString};
+use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
 
 use crate::array;
 use crate::diagnosis::{NonFinite, Profile};
 use crate::editor::Editor;
-use crate::error::{GradientError, InvalidError, MissingFileError, exception, guarded, wrong_type};
+use crate::error::{GradientError, InvalidError, MissingFileError, UnsupportedError, exception, guarded, wrong_type};
 use crate::inputs::{listed, with_tensors};
 use crate::registry::Registry;
 use crate::tensor_info::TensorInfo;
@@ -104,6 +104,34 @@ impl Model {
     fn save(&self, path: &Bound<'_, PyAny>) -> PyResult<()> {
         let target: PathBuf = path.extract().map_err(|_| wrong_type("the destination must be a path", path))?;
         guarded(|| path.py().detach(|| self.model.save(&target)).map_err(exception))
+    }
+
+    /// The contents of a file that `load` compiles afresh, in another process say. Unlike a saved model, the copy has
+    /// the same parameters and trains in the same way. A protected model is protected again.
+    fn to_bytes(&self, py: Python<'_>) -> PyResult<Vec<u8>> {
+        guarded(|| py.detach(|| self.model.to_bytes()).map_err(exception))
+    }
+
+    fn __reduce__<'py>(&self, py: Python<'py>) -> PyResult<(Bound<'py, PyAny>, Bound<'py, PyTuple>)> {
+        let model = &self.model;
+        if !model.registry().is_builtin() {
+            return Err(UnsupportedError::new_err(
+                "this model's registry holds code, and so cannot be pickled; send `model.to_bytes()`, and give that \
+                 and the registry to `porcini.load`",
+            ));
+        }
+        let state =
+            (self.to_bytes(py)?, model.requested_threads(), model.precision().to_string(), model.is_protected());
+        Ok((py.import("porcini._load")?.getattr("unpickle")?, state.into_pyobject(py)?))
+    }
+
+    fn __copy__(this: Py<Self>) -> Py<Self> {
+        this
+    }
+
+    #[pyo3(signature = (_memo, /))]
+    fn __deepcopy__(this: Py<Self>, _memo: &Bound<'_, PyAny>) -> Py<Self> {
+        this
     }
 
     /// The optimised graph, which is read-only.

@@ -43,6 +43,7 @@ pub fn read_through(
         declared_outputs: declared.collect::<Result<_>>()?,
         metadata: metadata(manifest.metadata),
         scheduled_passes: manifest.scheduled_passes,
+        is_optimised: !manifest.is_unoptimised,
         ..Imported::default()
     };
     let packed = manifest.packed.into_iter().map(|entry| {

@@ -21,6 +21,9 @@ pub(super) struct Manifest {
     pub packed: Vec<Packed>,
     #[prost(string, repeated, tag = "6")]
     pub scheduled_passes: Vec<String>,
+    /// Whether the built-in passes have yet to see the graph.
+    #[prost(bool, tag = "7")]
+    pub is_unoptimised: bool,
 }
 
 #[derive(Clone, PartialEq, Message)]

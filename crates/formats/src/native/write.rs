@@ -41,6 +41,7 @@ pub fn encode(out: impl Write, model: &Imported, packed: &PackedWeights, packed_
         declared_outputs: declared.collect(),
         metadata: metadata(model.metadata.clone()),
         scheduled_passes: model.scheduled_passes.clone(),
+        is_unoptimised: !model.is_optimised,
     };
     Ok(frame::write(out, &manifest.encode_to_vec(), &writer.tensors, &section)?)
 }

@@ -22,8 +22,11 @@ use crate::replace::{remove_leftovers, replace_file};
 const CHUNK: usize = 1 << 20;
 const TAG_LEN: usize = 16;
 
-/// Writes `contents` in an envelope, whole or not at all. `header` must be new, and `secret` its own.
-pub fn write(path: &Path, header: &Header, secret: &Secret, mut contents: Vec<u8>) -> Result<()> {
+/// The parts of a file, in order: the header, the contents and the tags.
+pub type Envelope = [Vec<u8>; 3];
+
+/// Puts `contents` in an envelope. `header` must be new, and `secret` its own.
+pub fn seal(header: &Header, secret: &Secret, mut contents: Vec<u8>) -> Envelope {
     let (head, mut tags) = (header.encode(contents.len()), Vec::new());
     let cipher = cipher(secret, &head);
     for (index, chunk) in contents.chunks_mut(CHUNK).enumerate() {
@@ -33,8 +36,12 @@ pub fn write(path: &Path, header: &Header, secret: &Secret, mut contents: Vec<u8
         };
         tags.extend(tag.expect("a chunk is short enough"));
     }
+    [head, contents, tags]
+}
+
+/// Writes an envelope, whole or not at all.
+pub fn write(path: &Path, parts: &Envelope) -> Result<()> {
     remove_leftovers(path);
-    let parts = [head, contents, tags];
     replace_file(path, |file| Ok(parts.iter().try_for_each(|part| std::io::Write::write_all(file, part))?))
         .at(|| path.display())
 }

@@ -8,7 +8,7 @@ use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
 
-use porcini_formats::sealed::{self, Header, Lock, Sealed, Secret};
+use porcini_formats::sealed::{self, Envelope, Header, Lock, Sealed, Secret};
 use porcini_formats::{Imported, Key, Metadata, native};
 use porcini_tensor::{Error, FileBytes, PackedWeights, Result, ensure, error};
 
@@ -75,11 +75,16 @@ pub(crate) struct Protected {
 impl Model {
     /// Writes a protected `.porcini` file, whole or not at all. [`Options::key`] and [`Options::registry`] open it.
     pub fn protect(&self, path: impl AsRef<Path>, protection: &Protection) -> Result<()> {
-        let (path, Protection { lock, encrypt, obfuscate, predicates }) = (path.as_ref(), protection);
+        let path = path.as_ref();
         ensure!(
             !crate::save::is_onnx(path),
             "a protected file is in Porcini's own format, so its name cannot end in .onnx"
         );
+        sealed::write(path, &self.sealed(protection)?)
+    }
+
+    pub(crate) fn sealed(&self, protection: &Protection) -> Result<Envelope> {
+        let Protection { lock, encrypt, obfuscate, predicates } = protection;
         ensure!(
             *encrypt || obfuscate.is_some(),
             "with neither encryption nor obfuscation, the file would not be protected"
@@ -95,7 +100,7 @@ impl Model {
         // Packed weights would give away those that are scrambled, and take longer to decrypt than to make.
         let mut contents = Vec::new();
         native::encode(&mut contents, &model, &PackedWeights::default(), "")?;
-        sealed::write(path, &header, &secret, contents)
+        Ok(sealed::seal(&header, &secret, contents))
     }
 
     /// Whether its file was protected, so that all that is saved of it must be. See [`Options::in_the_clear`].
@@ -167,7 +172,7 @@ impl Compiler {
         self.consent()?;
         let (header, secret, _) =
             Protection { encrypt: true, obfuscate: None, ..protection.clone() }.close(&self.registry, 0)?;
-        sealed::write(path, &header, &secret, contents)
+        sealed::write(path, &sealed::seal(&header, &secret, contents))
     }
 
     /// What a checkpoint holds, which is the file itself unless it is protected, as its model is.
