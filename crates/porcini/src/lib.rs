@@ -42,7 +42,7 @@ pub use porcini_formats::sealed::Lock;
 pub use porcini_formats::{Key, Metadata, npy, safetensors, write_file};
 pub use porcini_ir::{self as ir, Dim, Name};
 pub use porcini_ops as ops;
-pub use porcini_runtime::{Isa, LayerProfile, Profile, StepProfile};
+pub use porcini_runtime::{Interrupter, Isa, LayerProfile, Profile, StepProfile, interruptible};
 pub use porcini_tensor::{DType, Element, Error, ErrorKind, Number, Result, Tensor, TensorRef, bf16, f16};
 pub use porcini_transform as transform;
 pub use registry::Registry;

@@ -200,10 +200,11 @@ impl Model {
                 return Err(error);
             }
             // Published models often give one name to sizes that differ.
-            if self.sizes_of_one_name_differ(given)
-                && let Ok(result) = attempt(&Variant { unrelated_sizes: true, ..variant })
-            {
-                return Ok(result);
+            if self.sizes_of_one_name_differ(given) {
+                match attempt(&Variant { unrelated_sizes: true, ..variant }) {
+                    Err(second) if second.kind() != ErrorKind::Callback => {}
+                    outcome => return outcome,
+                }
             }
             let takes: Vec<String> = self.inputs().iter().map(TensorInfo::to_string).collect();
             let takes = if takes.is_empty() { "no inputs".to_owned() } else { takes.join(", ") };

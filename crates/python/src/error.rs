@@ -24,6 +24,9 @@ import_exception!(porcini._errors, UnsupportedError);
 
 /// The exception for one of the engine's errors.
 pub fn exception(error: porcini::Error) -> PyErr {
+    if let Some(Signalled(own)) = error.source().and_then(|cause| cause.downcast_ref()) {
+        return Python::attach(|py| own.clone_ref(py));
+    }
     let message = error.to_string();
     match error.kind() {
         ErrorKind::Invalid => InvalidError::new_err(message),
@@ -44,6 +47,22 @@ pub fn exception(error: porcini::Error) -> PyErr {
 pub fn raised(exception: PyErr) -> porcini::Error {
     porcini::Error::callback(Raised(exception))
 }
+
+/// The engine's error for an exception in a signal's handler, which goes on as it is.
+pub fn signalled(exception: PyErr) -> porcini::Error {
+    porcini::Error::callback(Signalled(exception))
+}
+
+#[derive(Debug)]
+struct Signalled(PyErr);
+
+impl fmt::Display for Signalled {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("interrupted")
+    }
+}
+
+impl std::error::Error for Signalled {}
 
 #[derive(Debug)]
 struct Raised(PyErr);

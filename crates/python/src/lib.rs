@@ -14,6 +14,7 @@ mod model;
 mod object;
 mod protect;
 mod registry;
+mod signals;
 mod tensor_info;
 mod trainer;
 mod types;

@@ -16,6 +16,7 @@ use crate::editor::Editor;
 use crate::error::{GradientError, InvalidError, MissingFileError, UnsupportedError, exception, guarded, wrong_type};
 use crate::inputs::{listed, with_tensors};
 use crate::registry::Registry;
+use crate::signals::handling_signals;
 use crate::tensor_info::TensorInfo;
 
 /// A compiled model, which `porcini.load` makes. It never changes, and many threads may run it at once.
@@ -35,7 +36,7 @@ impl Model {
     /// types are never converted. A sequence is a list, an optional is its value or `None`, and a map is a dict.
     fn run<'py>(&self, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
         let py = inputs.py();
-        let outputs = self.with_tensors(inputs, |inputs| py.detach(|| self.model.run(inputs)).map_err(exception))?;
+        let outputs = self.with_tensors(inputs, |inputs| handling_signals(py, || self.model.run(inputs)))?;
         let results = PyDict::new(py);
         for (index, (name, tensor)) in outputs.into_iter().enumerate() {
             let name =
@@ -56,9 +57,8 @@ impl Model {
         let (py, wrt) = (inputs.py(), wrt.map(|names| names.0));
         let cotangents = array::to_named_tensors(cotangents)?;
         let cotangents: Vec<_> = cotangents.iter().map(|(name, tensor)| (&**name, tensor)).collect();
-        let gradients = self.with_tensors(inputs, |inputs| {
-            py.detach(|| self.model.vjp_for(inputs, &cotangents, wrt)).map_err(exception)
-        })?;
+        let gradients =
+            self.with_tensors(inputs, |inputs| handling_signals(py, || self.model.vjp_for(inputs, &cotangents, wrt)))?;
         array::into_dict(py, gradients)
     }
 
@@ -76,8 +76,8 @@ impl Model {
     #[pyo3(signature = (inputs, wrt=None))]
     fn check_gradient(&self, inputs: &Bound<'_, PyAny>, wrt: Option<Names>) -> PyResult<()> {
         let (py, wrt) = (inputs.py(), wrt.map(|names| names.0));
-        let mismatch = self
-            .with_tensors(inputs, |inputs| py.detach(|| self.model.check_gradient(inputs, wrt)).map_err(exception))?;
+        let mismatch =
+            self.with_tensors(inputs, |inputs| handling_signals(py, || self.model.check_gradient(inputs, wrt)))?;
         mismatch.map_or(Ok(()), |mismatch| Err(GradientError::new_err(mismatch.to_string())))
     }
 
@@ -85,16 +85,13 @@ impl Model {
     #[pyo3(signature = (inputs, runs=10))]
     fn profile(&self, inputs: &Bound<'_, PyAny>, runs: usize) -> PyResult<Profile> {
         let py = inputs.py();
-        self.with_tensors(inputs, |inputs| {
-            py.detach(|| self.model.profile(inputs, runs)).map(Profile).map_err(exception)
-        })
+        self.with_tensors(inputs, |inputs| handling_signals(py, || self.model.profile(inputs, runs)).map(Profile))
     }
 
     /// Runs it, and says where a NaN or an infinity among its outputs first arose. A mask's `-inf` is no fault.
     fn trace_non_finite(&self, inputs: &Bound<'_, PyAny>) -> PyResult<Option<NonFinite>> {
         let py = inputs.py();
-        let found =
-            self.with_tensors(inputs, |inputs| py.detach(|| self.model.trace_non_finite(inputs)).map_err(exception));
+        let found = self.with_tensors(inputs, |inputs| handling_signals(py, || self.model.trace_non_finite(inputs)));
         Ok(found?.map(NonFinite))
     }
 

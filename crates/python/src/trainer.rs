@@ -15,6 +15,7 @@ use crate::diagnosis::Profile;
 use crate::error::{InvalidError, exception, guarded, wrong_type};
 use crate::inputs::with_tensors;
 use crate::model::Model;
+use crate::signals::until_ctrl_c;
 use crate::{array, callback};
 
 /// The arguments of `porcini.Trainer`.
@@ -127,9 +128,7 @@ impl Trainer {
         job: impl FnOnce(&mut train::Trainer, &[(&str, &Tensor)], Option<&Tensor>) -> porcini::Result<T> + Send,
     ) -> PyResult<T> {
         let (py, labels, declared) = (inputs.py(), labels.map(array::to_tensor).transpose()?, self.0.inputs().to_vec());
-        with_tensors(&[&declared], inputs, |inputs| {
-            py.detach(|| job(&mut self.0, inputs, labels.as_ref())).map_err(exception)
-        })
+        with_tensors(&[&declared], inputs, |inputs| until_ctrl_c(py, || job(&mut self.0, inputs, labels.as_ref())))
     }
 
     fn on_arrays(

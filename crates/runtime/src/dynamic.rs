@@ -9,13 +9,13 @@ use porcini_tensor::{Result, Tensor, error};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::Executable;
 use crate::executable::Target;
 use crate::frame::{Entry, Exit, Frame};
 use crate::kernel::Place;
 use crate::specialise::Specialiser;
 use crate::stage::Label;
 use crate::user::UserStep;
+use crate::{Executable, interrupt};
 
 pub(crate) struct DynamicStep {
     pub(crate) label: Label,
@@ -65,6 +65,7 @@ impl DynamicStep {
         let operands = self.operands.iter().map(|exit| exit.as_ref().map(|exit| frame.exit(exit, symbols)).transpose());
         let operands = operands.collect::<Result<SmallVec<[_; 4]>>>()?;
         let results = self.body.run(&operands.iter().map(Option::as_deref).collect::<SmallVec<[_; 4]>>(), target)?;
+        interrupt::poll(operands.iter().flatten().map(|operand| operand.byte_len()).sum())?;
         drop(operands);
         self.results.iter().zip(results).try_for_each(|(entry, tensor)| frame.enter(entry, Cow::Owned(tensor)))?;
         frame.release(&self.releases);
@@ -81,6 +82,8 @@ impl Regions for CompiledRegions {
     }
 
     fn run(&self, index: usize, inputs: &[&Tensor]) -> Result<Tensors> {
+        // A loop's body may have no steps at all.
+        interrupt::poll(0)?;
         self.0[index].as_ref().ok_or_else(|| error!("took a branch that its condition rules out"))?.run(inputs)
     }
 

@@ -11,7 +11,7 @@ use crate::frame::Frame;
 use crate::kernel::{Call, Kernel, Operand, Place, Shapes};
 use crate::plan::{Check, Plan};
 use crate::sizes::{SizeTable, Sizes};
-use crate::{Cpu, StepProfile};
+use crate::{Cpu, StepProfile, interrupt};
 
 /// Steps whose sizes are all known when the first starts, and then perhaps one that learns a size by running.
 pub(crate) struct Stage {
@@ -97,6 +97,7 @@ impl Stage {
                 let mut call = Call { shapes, bytes: Default::default() };
                 bytes.for_each(|operand| call.bytes.push(operand));
                 step.kernel.run(&call, &mut cx, out).at(|| &step.label)?;
+                interrupt::poll(call.bytes.iter().fold(out.len(), |sum, operand| sum + operand.len()))?;
             }
             if let Some((slot, tensor)) = own {
                 frame.slots[slot] = Some(Cow::Owned(tensor));

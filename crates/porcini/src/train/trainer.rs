@@ -254,7 +254,9 @@ impl Trainer {
         let (program, rates, mut spare) = (self.program(Job::Apply)?, self.rates()?, self.take_spare(0));
         self.previous = None;
         let operands = self.current.weights.iter().chain(gradients).chain(&self.current.slots).chain(&rates);
-        let results = program.model.compiled.executable.run_reusing(&Vec::from_iter(operands), &mut spare)?;
+        // To stop here would lose the gradients that were summed.
+        let executable = &program.model.compiled.executable;
+        let results = crate::interruptible(None, || executable.run_reusing(&Vec::from_iter(operands), &mut spare))?;
         self.advance(&program, self.current.statistics.clone(), results.into_vec())
     }
 
