@@ -8,7 +8,7 @@ import pytest
 from onnx.helper import make_node as node
 
 import porcini
-from models import DIGITS, assert_same, build, random, value
+from models import DIGITS, ROOT, assert_same, build, random, value
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads Linux's records of a process")
 
@@ -79,3 +79,7 @@ def test_a_replaced_file_never_gives_a_wrong_answer(is_in_place, tmp_path):
             model.run({"x": x})
     else:
         np.testing.assert_allclose(model.run({"x": x})["y"], x @ w, atol=1e-3)
+
+
+def test_a_short_soak():
+    subprocess.run([sys.executable, ROOT / "tests" / "soak.py", "8"], check=True, timeout=120)

@@ -51,8 +51,7 @@ fn dump(folder: &Path, number: usize, pass: &PassReport) -> porcini::Result<()> 
     let name: String = pass.name.chars().map(plain).take(MAX_NAME_LEN).collect();
     [("before", pass.before), ("after", pass.after)].into_iter().try_for_each(|(moment, graph)| {
         let path = folder.join(format!("{number:02}-{name}.{moment}.txt"));
-        let written =
-            fs::create_dir_all(folder).and_then(|()| fs::write(&path, format!("{}\n", graph.text(Detail::Brief))));
-        written.map_err(|error| Error::from(error).at(path.display()))
+        fs::create_dir_all(folder).map_err(|error| Error::from(error).at(path.display()))?;
+        porcini::write_file(path, format!("{}\n", graph.text(Detail::Brief)))
     })
 }

@@ -24,8 +24,10 @@ impl Key {
         let mut options = File::options();
         #[cfg(unix)]
         std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
-        let file = options.write(true).create_new(true).open(path);
-        file.and_then(|mut file| file.write_all(&key.0).and_then(|()| file.sync_all())).at(|| path.display())?;
+        let mut file = options.write(true).create_new(true).open(path).at(|| path.display())?;
+        // Part of a key would stand in the way of the next try.
+        let written = file.write_all(&key.0).and_then(|()| file.sync_all());
+        written.inspect_err(|_| drop(std::fs::remove_file(path))).at(|| path.display())?;
         Ok(key)
     }
 

@@ -74,7 +74,7 @@ pub(super) fn write(
     let starts: Vec<Vec<u8>> = weights.iter().map(inline_start).collect();
     let weight_bytes: usize = starts.iter().zip(weights).map(|(start, (_, x))| start.len() + raw_len(x)).sum();
     if model.len() + graph.len() + weight_bytes > max_bytes {
-        return write_with_data_file(path, &model, graph, weights, max_bytes);
+        return write_with_data_file(path, &model, &graph, weights, max_bytes);
     }
     replace_file(path, |file| {
         syncing(file, |file| {
@@ -91,37 +91,57 @@ pub(super) fn write(
     })
 }
 
-fn write_with_data_file(
-    path: &Path,
-    model: &[u8],
-    mut graph: Vec<u8>,
-    weights: &[Weight],
-    max_bytes: usize,
-) -> Result<()> {
+fn write_with_data_file(path: &Path, model: &[u8], graph: &[u8], weights: &[Weight], max_bytes: usize) -> Result<()> {
     let name = path.file_name().and_then(|name| name.to_str());
-    let location = format!("{}.data", name.ok_or_else(|| error!(Io: "the file's name is not UTF-8"))?);
-    let (mut offsets, mut end) = (Vec::new(), 0usize);
-    for (name, tensor) in weights {
-        let (offset, mut proto) = (end.next_multiple_of(PAGE), tensor_header(name, tensor));
-        let place =
-            [("location", location.clone()), ("offset", offset.to_string()), ("length", raw_len(tensor).to_string())];
-        proto.external_data = place.into_iter().map(|(key, value)| Entry { key: key.to_owned(), value }).collect();
-        proto.is_external = true;
-        graph.extend([field_start(GRAPH_INITIALIZER, proto.encoded_len()), proto.encode_to_vec()].concat());
-        offsets.push(offset);
-        end = offset + raw_len(tensor);
-    }
-    let len = model.len() + graph.len();
-    ensure!(len <= max_bytes, Limit: "without its weights the model takes {len} bytes, over ONNX's limit of {max_bytes}");
-    // Both files are on the disk before either takes the place of an earlier one.
-    replace_file(path, |file| {
-        file.write_all(&[model, &field_start(MODEL_GRAPH, graph.len()), &graph].concat())?;
-        file.sync_all()?;
-        replace_file(&path.with_file_name(&location), |data| {
-            weights.iter().zip(offsets).try_for_each(|((_, tensor), offset)| {
-                data.seek(SeekFrom::Start(offset as u64))?;
-                write_elements(data, tensor)
+    let name = name.ok_or_else(|| error!(Io: "the file's name is not UTF-8"))?;
+    let offsets = weights.iter().scan(0usize, |end, (_, tensor)| {
+        let offset = end.next_multiple_of(PAGE);
+        *end = offset + raw_len(tensor);
+        Some((offset, tensor))
+    });
+    let write_model = |file: &mut File, location: &str| -> Result<()> {
+        let placed = weights.iter().zip(offsets.clone());
+        let entries = placed.flat_map(|(weight, (offset, _))| external_initializer(weight, location, offset));
+        let graph: Vec<u8> = graph.iter().copied().chain(entries).collect();
+        let len = model.len() + graph.len();
+        ensure!(len <= max_bytes, Limit: "without its weights the model takes {len} bytes, over ONNX's limit of {max_bytes}");
+        Ok(file.write_all(&[model, &field_start(MODEL_GRAPH, graph.len()), &graph].concat())?)
+    };
+    // Both files are on the disk before the model takes the place of an earlier one.
+    let write_both = |location: &str| {
+        replace_file(path, |file| {
+            write_model(file, location)?;
+            file.sync_all()?;
+            replace_file(&path.with_file_name(location), |data| {
+                offsets.clone().try_for_each(|(offset, tensor)| {
+                    data.seek(SeekFrom::Start(offset as u64))?;
+                    write_elements(data, tensor)
+                })
             })
         })
-    })
+    };
+    let usual = format!("{name}.data");
+    let usual_path = path.with_file_name(&usual);
+    if !usual_path.exists() {
+        return write_both(&usual);
+    }
+    // No rename replaces two files, and the earlier model must never meet the new weights. So those take a name of
+    // their own until it is gone. Where there are no hard links, they keep that name.
+    let interim = format!("{name}.{:08x}.data", getrandom::u32().map_err(|fault| error!(Io: "{fault}"))?);
+    write_both(&interim)?;
+    std::fs::remove_file(&usual_path)?;
+    if std::fs::hard_link(path.with_file_name(&interim), &usual_path).is_ok() {
+        replace_file(path, |file| write_model(file, &usual))?;
+        std::fs::remove_file(path.with_file_name(&interim))?;
+    }
+    Ok(())
+}
+
+fn external_initializer((name, tensor): &Weight, location: &str, offset: usize) -> Vec<u8> {
+    let mut proto = tensor_header(name, tensor);
+    let place =
+        [("location", location.to_owned()), ("offset", offset.to_string()), ("length", raw_len(tensor).to_string())];
+    proto.external_data = place.into_iter().map(|(key, value)| Entry { key: key.to_owned(), value }).collect();
+    proto.is_external = true;
+    [field_start(GRAPH_INITIALIZER, proto.encoded_len()), proto.encode_to_vec()].concat()
 }

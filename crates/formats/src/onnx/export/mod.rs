@@ -94,7 +94,10 @@ mod tests {
             graph.add_output(weight.dtype().numpy_name(), value);
         }
         let path = folder.path().join("m.onnx");
-        export(&path, Imported { graph, ..Imported::default() }, &registry, 4096).unwrap();
+        let write = |graph| export(&path, Imported { graph, ..Imported::default() }, &registry, 4096).unwrap();
+        write(graph.clone());
+        write(graph);
+        assert_eq!(folder.path().read_dir().unwrap().count(), 2);
 
         assert!(path.metadata().unwrap().len() < 4096 && folder.path().join("m.onnx.data").is_file());
         let file = ModelFile::new(FileBytes::open(&path).unwrap(), Some(&path));
