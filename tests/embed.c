@@ -44,13 +44,13 @@ static void loading(char **paths) {
     FAILS(IO, "absent", porcini_load("absent\xff", NULL, &model));
     FAILS(UNSUPPORTED, "f8", porcini_load(paths[0], &(PorciniOptions){.precision = "f8"}, &model));
     FAILS(INVALID, "UTF-8", porcini_load(paths[0], &(PorciniOptions){.precision = "\xff"}, &model));
-    FAILS(LIMIT, "threads", porcini_load(paths[0], &(PorciniOptions){.threads = -1}, &model));
+    FAILS(INPUT, "threads", porcini_load(paths[0], &(PorciniOptions){.threads = -1}, &model));
     FAILS(INVALID, "key", porcini_load(paths[0], &(PorciniOptions){.key_size = 32}, &model));
     FAILS(INVALID, "bytes", porcini_load_bytes(NULL, 9, NULL, &model));
     FAILS(INVALID, "bytes", porcini_load_bytes("", -1, NULL, &model));
     FAILS(INVALID, "empty", porcini_load_bytes(NULL, 0, NULL, &model));
 
-    char bytes[4096];
+    char bytes[1 << 16];
     FILE *file = fopen(paths[1], "rb");
     const size_t size = fread(bytes, 1, sizeof bytes, file);
     fclose(file);

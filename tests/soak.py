@@ -59,7 +59,7 @@ class Soak:
         self.folder, self.contents, self.stop = folder, network(), threading.Event()
         self.model = porcini.load(self.contents, threads=2)
         self.cases = [(inputs, self.model.run(inputs)) for inputs in ({"x": random(*shape)} for shape in SHAPES)]
-        assert_close(self.cases[-1][1]["y"], reference(self.contents, self.cases[-1][0])["y"])
+        assert_close(self.cases[-1][1], reference(self.contents, self.cases[-1][0]))
         self.model.save(folder / "saved.porcini")
         porcini.protect(self.model, folder / "protected.porcini", key=KEY)
 

@@ -8,9 +8,9 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from data_parallel import fine_tune
 from infer import DIGITS, infer
 from local_cluster import local_cluster
-from train import fine_tune
 
 import porcini
 
@@ -32,7 +32,9 @@ def model(request, tmp_path):
     return porcini.load(tmp_path / "m.porcini", threads=1, key=KEY)
 
 
-@pytest.mark.parametrize(("script", "result"), [("infer.py", "[4 6 2 7 3 5 9 0 8 1]"), ("train.py", "the loss fell")])
+@pytest.mark.parametrize(
+    ("script", "result"), [("infer.py", "[4 6 2 7 3 5 9 0 8 1]"), ("data_parallel.py", "the loss fell")]
+)
 def test_as_a_script(script, result):
     assert result in subprocess.check_output([sys.executable, DIGITS.parent / "ray" / script], text=True, timeout=300)
 
