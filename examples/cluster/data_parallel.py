@@ -1,4 +1,4 @@
-"""Data-parallel fine-tuning on Ray: `python examples/ray/data_parallel.py`.
+"""Data-parallel fine-tuning on Ray: `python examples/cluster/data_parallel.py`.
 
 Each worker has a trainer, and takes the gradient of its share of a batch. All apply the mean, and so stay the same.
 """

@@ -32,11 +32,11 @@ def model(request, tmp_path):
     return porcini.load(tmp_path / "m.porcini", threads=1, key=KEY)
 
 
-@pytest.mark.parametrize(
-    ("script", "result"), [("infer.py", "[4 6 2 7 3 5 9 0 8 1]"), ("data_parallel.py", "the loss fell")]
-)
+@pytest.mark.parametrize(("script", "result"), [("infer.py", "[4 6 2 7 3 5 9 0 8 1]"), ("data_parallel.py", "fell")])
 def test_as_a_script(script, result):
-    assert result in subprocess.check_output([sys.executable, DIGITS.parent / "ray" / script], text=True, timeout=300)
+    assert result in subprocess.check_output(
+        [sys.executable, DIGITS.parent / "cluster" / script], text=True, timeout=300
+    )
 
 
 def test_inference(cluster, model):

@@ -1,4 +1,4 @@
-"""Batch inference on Ray Data: `python examples/ray/infer.py`."""
+"""Batch inference on Ray Data: `python examples/cluster/infer.py`."""
 
 from pathlib import Path
 from typing import Any
