@@ -4,6 +4,7 @@ import ipaddress
 import os
 import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -34,9 +35,7 @@ def model(request, tmp_path):
 
 @pytest.mark.parametrize(("script", "result"), [("infer.py", "[4 6 2 7 3 5 9 0 8 1]"), ("data_parallel.py", "fell")])
 def test_as_a_script(script, result):
-    assert result in subprocess.check_output(
-        [sys.executable, DIGITS.parent / "cluster" / script], text=True, timeout=300
-    )
+    assert result in subprocess.check_output([sys.executable, Path(__file__).with_name(script)], text=True, timeout=300)
 
 
 def test_inference(cluster, model):
