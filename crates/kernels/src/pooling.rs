@@ -5,7 +5,7 @@ use crate::isa::dispatch;
 use crate::layout::check_len;
 use crate::simd::*;
 use crate::window::Line;
-use crate::{Context, Window};
+use crate::{Context, Quantised, Window};
 
 /// The vectors of channels that are pooled side by side.
 const CHAINS: usize = 4;
@@ -25,41 +25,111 @@ pub enum Pooling {
 /// Pools `x`, of shape `[batch, input.., channels]`, into `out`, of shape `[batch, output.., channels]`.
 pub fn pool(cx: &Context, pooling: Pooling, window: &Window, channels: usize, x: &[f32], out: &mut [f32]) {
     window.check_input(x, channels);
-    check_len("the output", out.len(), &[window.output_pixels(), channels]);
-    let pooler = Pooler { pooling, window, channels, x };
-    let line_len = window.axes[2].output * channels;
-    cx.for_each_part(out, line_len, line_len.saturating_mul(window.taps()), |lines, out| {
-        for (index, out) in lines.zip(out.chunks_exact_mut(line_len)) {
-            let line = window.line(index);
-            match pooling {
-                Pooling::Max => dispatch!(cx.isa(), V => pooler.line::<V, Max>(&line, out)),
-                Pooling::Average { .. } => dispatch!(cx.isa(), V => pooler.line::<V, Sum>(&line, out)),
-            }
+    Pooler { pooling, window, channels, x }.run(cx, out);
+}
+
+/// Bytes to pool, and how the results become bytes again: `clamp(round(pooled * factor) + zero)`.
+#[derive(Clone, Copy, Debug)]
+pub struct BytePool<'a> {
+    /// The input.
+    pub x: Quantised<'a>,
+    /// Its scale over the output's.
+    pub factor: f32,
+    /// The output's zero point.
+    pub zero: i32,
+    /// Its lowest and highest integer.
+    pub bounds: [i32; 2],
+}
+
+impl BytePool<'_> {
+    /// As [`pool`] does.
+    pub fn run(self, cx: &Context, pooling: Pooling, window: &Window, channels: usize, out: &mut [u8]) {
+        window.check_input(self.x.bytes, channels);
+        Pooler { pooling, window, channels, x: self }.run(cx, out);
+    }
+}
+
+/// How a pool reads its input and writes its output.
+trait Elements: Copy + Sync {
+    type Out: Send;
+
+    /// At most a vector of the input.
+    fn load<V: Vector>(self, at: usize, len: usize) -> V;
+
+    /// Stores `total / divisor` in as much of a vector as `out` has room for.
+    fn store<V: Vector>(self, total: V, divisor: f32, out: &mut [Self::Out]);
+}
+
+impl Elements for &[f32] {
+    type Out = f32;
+
+    #[inline(always)]
+    fn load<V: Vector>(self, at: usize, len: usize) -> V {
+        V::load(&self[at..][..len])
+    }
+
+    #[inline(always)]
+    fn store<V: Vector>(self, total: V, divisor: f32, out: &mut [f32]) {
+        (total * divisor.recip()).store(out);
+    }
+}
+
+impl Elements for BytePool<'_> {
+    type Out = u8;
+
+    #[inline(always)]
+    fn load<V: Vector>(self, at: usize, len: usize) -> V {
+        let (flip, zero) = self.x.unsigned();
+        V::from_bits(V::load_bytes(&self.x.bytes[at..][..len]).to_bits() ^ u32::from(flip)).ints_to_floats()
+            - f32::from(zero)
+    }
+
+    #[inline(always)]
+    fn store<V: Vector>(self, total: V, divisor: f32, out: &mut [u8]) {
+        let [low, high] = self.bounds.map(|bound| (bound - self.zero) as f32);
+        let steps = (total * self.factor / divisor).clip(low, high) + ROUNDER;
+        // SAFETY: no more than the slice is written.
+        unsafe {
+            V::from_bits(steps.to_bits() + self.zero as u32).write_low_bytes(out.as_mut_ptr(), out.len().min(V::LANES))
         }
-    });
+    }
 }
 
 #[derive(Clone, Copy)]
-struct Pooler<'a> {
+struct Pooler<'a, X> {
     pooling: Pooling,
     window: &'a Window,
     channels: usize,
-    x: &'a [f32],
+    x: X,
 }
 
-impl Pooler<'_> {
+impl<X: Elements> Pooler<'_, X> {
+    fn run(self, cx: &Context, out: &mut [X::Out]) {
+        check_len("the output", out.len(), &[self.window.output_pixels(), self.channels]);
+        let line_len = self.window.axes[2].output * self.channels;
+        cx.for_each_part(out, line_len, line_len.saturating_mul(self.window.taps()), |lines, out| {
+            for (index, out) in lines.zip(out.chunks_exact_mut(line_len)) {
+                let line = self.window.line(index);
+                match self.pooling {
+                    Pooling::Max => dispatch!(cx.isa(), V => self.line::<V, Max>(&line, out)),
+                    Pooling::Average { .. } => dispatch!(cx.isa(), V => self.line::<V, Sum>(&line, out)),
+                }
+            }
+        });
+    }
+
     #[inline(always)]
-    fn line<V: Vector, F: Fold>(self, line: &Line, out: &mut [f32]) {
+    fn line<V: Vector, F: Fold>(self, line: &Line, out: &mut [X::Out]) {
         for (column, out) in out.chunks_exact_mut(self.channels).enumerate() {
-            let factor = (self.divisor(line, column) as f32).recip();
+            let divisor = self.divisor(line, column) as f32;
             let mut channel = 0;
             while self.channels - channel >= CHAINS * V::LANES {
                 let out = &mut out[channel..][..CHAINS * V::LANES];
-                self.pixel::<V, F, CHAINS>(line, column, channel, factor, out);
+                self.pixel::<V, F, CHAINS>(line, column, channel, divisor, out);
                 channel += out.len();
             }
             for out in out[channel..].chunks_mut(V::LANES) {
-                self.pixel::<V, F, 1>(line, column, channel, factor, out);
+                self.pixel::<V, F, 1>(line, column, channel, divisor, out);
                 channel += out.len();
             }
         }
@@ -86,8 +156,8 @@ impl Pooler<'_> {
         line: &Line,
         column: usize,
         channel: usize,
-        factor: f32,
-        out: &mut [f32],
+        divisor: f32,
+        out: &mut [X::Out],
     ) {
         let width = &self.window.axes[2];
         let (taps, mut totals) = (width.taps(column), [V::of(F::IDENTITY); N]);
@@ -95,15 +165,15 @@ impl Pooler<'_> {
             for height_tap in line.height_taps.clone() {
                 let first = line.source(depth_tap, height_tap);
                 for tap in taps.clone() {
-                    let x = &self.x[(first + width.source(column, tap)) * self.channels + channel..][..out.len()];
+                    let (at, lanes) = ((first + width.source(column, tap)) * self.channels + channel, out.len() / N);
                     for v in 0..N {
-                        totals[v] = F::combine(totals[v], V::load(&x[v * V::LANES..]));
+                        totals[v] = F::combine(totals[v], self.x.load(at + v * V::LANES, lanes));
                     }
                 }
             }
         }
         for v in 0..N {
-            (totals[v] * factor).store(&mut out[v * V::LANES..]);
+            self.x.store(totals[v], divisor, &mut out[v * V::LANES..]);
         }
     }
 }

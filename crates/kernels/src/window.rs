@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::layout::{check_len, volume};
+use crate::layout::{Axes, Axis, check_len, coalesce, volume};
 
 /// How a window slides along one spatial axis.
 ///
@@ -68,6 +68,13 @@ impl WindowAxis {
         self.output.checked_sub(1).map_or(0, |last| last * self.stride + self.span())
     }
 
+    /// The inputs that some outputs read, and the axis that computes those outputs from just those inputs.
+    pub(crate) fn part(&self, outputs: Range<usize>) -> (Range<usize>, Self) {
+        let (top, own) = (outputs.start * self.stride, Self { output: outputs.len(), ..*self });
+        let [start, end] = [top, top + own.reach()].map(|at| at.saturating_sub(self.pad_before).min(self.input));
+        (start..end, Self { input: end - start, pad_before: self.pad_before.saturating_sub(top), ..own })
+    }
+
     fn span(&self) -> usize {
         (self.kernel - 1) * self.dilation + 1
     }
@@ -118,6 +125,14 @@ impl Window {
 
     pub(crate) fn taps(&self) -> usize {
         volume(&self.axes.map(|axis| axis.kernel))
+    }
+
+    /// The walks over the patches, and over the taps of one, in images of `size` that no window leaves.
+    pub(crate) fn patches(&self, [depth, height, width]: [usize; 3], channels: usize) -> (Axes, [Axis; 3]) {
+        let pitches = [height * width * channels, width * channels, channels];
+        let pixels = self.axes.into_iter().zip(pitches).map(|(axis, pitch)| (axis.output, axis.stride * pitch));
+        let taps = std::array::from_fn(|axis| (self.axes[axis].kernel, self.axes[axis].dilation * pitches[axis]));
+        (coalesce([(self.batch, depth * pitches[0])].into_iter().chain(pixels)), taps)
     }
 
     #[track_caller]

@@ -12,6 +12,7 @@ mod gradient;
 mod infer;
 mod interpret;
 mod operation;
+mod quantised;
 mod registry;
 mod user;
 
@@ -23,6 +24,7 @@ pub use gradient::{Backward, Gradient, differentiate};
 pub use infer::{Infer, Types, axis_index, broadcast_dims, infer_graph, infer_node, operand_type};
 pub use interpret::Interpreter;
 pub use operation::Operation;
+pub use quantised::{Grid, NarrowWeights};
 pub use registry::{IfTaken, OpRegistry};
 pub use user::{
     Call, Implementation, ImportRule, Key, OpType, Operand, Operator, Output, PortId, Rule, SourceNode, UserCode,

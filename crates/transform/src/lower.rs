@@ -4,7 +4,7 @@ use porcini_ir::{Graph, NodeId};
 use porcini_ops::{OpRegistry, infer_graph};
 use porcini_tensor::Result;
 
-use crate::passes::{cleanup, const_inputs, fold, layout, simplify, transposes, widen};
+use crate::passes::{cleanup, const_inputs, fold, layout, quantised, simplify, transposes, widen};
 use crate::{Rewriter, Rule};
 
 /// What a back end wants of a graph.
@@ -20,8 +20,9 @@ pub struct Backend<'a> {
 /// Lowers one graph, but not its regions, and leaves it freshly inferred. Arithmetic on 16-bit floats becomes `f32`.
 pub fn lower(graph: &mut Graph, ops: &OpRegistry, backend: &Backend) -> Result<()> {
     ops.seal(graph);
+    let mut changed = quantised::use_integers(graph, ops, backend.keeps)?;
     let mut widener = widen::Widener::default();
-    let mut changed = Rewriter::new(graph, ops).apply_with(|rw, id| {
+    changed |= Rewriter::new(graph, ops).apply_with(|rw, id| {
         if ops.implementation(rw, &rw[id]).is_some() {
             return None;
         }

@@ -4,7 +4,7 @@
 //! next layer, and a deep model would end several steps from the answer that its author tested.
 
 use porcini_ops::Expr;
-use porcini_ops::builtin::saturated;
+use porcini_ops::builtin::{Rescale, saturated};
 use porcini_tensor::{DType, Result, Tensor};
 
 use super::schema::TensorInfo;
@@ -57,7 +57,8 @@ impl Grid {
 
     /// `(sums + bias) * factors` steps from zero, held within real bounds. `bias` may be absent.
     pub(super) fn rescaled<'b>(self, sums: Expr<'b>, bias: Expr<'b>, scaling: &Scaling, bounds: [f64; 2]) -> Expr<'b> {
-        self.at_steps(scaling.apply(sums, bias, self.limits(bounds)[0] < self.zero as f64), bounds)
+        let zero = sums.builder().scalar(self.dtype, i128::from(self.zero));
+        scaling.apply(sums, bias, zero, self.limits(bounds).map(|limit| limit as i64).into())
     }
 
     /// The elements that lie these numbers of steps from zero, held within real bounds.
@@ -145,32 +146,19 @@ impl Scaling {
 
     /// The products, in `i64`.
     pub(super) fn of<'b>(&self, x: Expr<'b>) -> Expr<'b> {
-        self.apply(x, Expr::absent(x.builder()), true)
+        self.apply(x, Expr::absent(x.builder()), x.builder().scalar(DType::I64, 0i128), Vec::new())
     }
 
-    /// Either rounding is one division, of the product moved away from zero. Unless `is_signed`, a negative product
-    /// is only sure to give no more than zero, which saves two passes.
-    fn apply<'b>(&self, x: Expr<'b>, bias: Expr<'b>, is_signed: bool) -> Expr<'b> {
+    fn apply<'b>(&self, x: Expr<'b>, bias: Expr<'b>, zero: Expr<'b>, bounds: Vec<i64>) -> Expr<'b> {
         let b = x.builder();
         let each = |value: &dyn Fn(&Factor) -> i64| match &self.factors[..] {
             [only] => b.scalar(DType::I64, i128::from(value(only))),
             all => b.ints(&Vec::from_iter(all.iter().map(value))),
         };
-        let divisor = |factor: &Factor| 1i64 << (31 - factor.exponent);
-        let nudge = |factor: &Factor| divisor(factor) / 2 + (i64::from(self.rounds_twice && factor.exponent < 0) << 30);
-        let (fraction, up) = (each(&|factor| factor.fraction), each(&nudge));
-        let (product, offset) =
-            (x.cast(DType::I64) * fraction, bias.given().map(|bias| bias.cast(DType::I64) * fraction));
-        let moved = if is_signed {
-            let product = offset.map_or(product, |offset| product + offset);
-            product
-                + product
-                    .less(product.like(0.0))
-                    .select(each(&|factor| i64::from(self.rounds_twice) - nudge(factor)), up)
-        } else {
-            product + offset.map_or(up, |offset| offset + up)
-        };
-        moved / each(&divisor)
+        let (fraction, divisor) = (each(&|factor| factor.fraction), each(&|factor| 1 << (31 - factor.exponent)));
+        // Sums of bytes that were computed in floats.
+        let x = if x.dtype() == DType::F32 { x.cast(DType::I32) } else { x };
+        x.apply_with(Rescale { bounds, rounds_twice: self.rounds_twice }, &[fraction, divisor, zero, bias])
     }
 }
 

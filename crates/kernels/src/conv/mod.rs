@@ -2,7 +2,6 @@
 
 mod depthwise;
 mod filters;
-mod integer;
 mod narrow;
 mod separable;
 mod tiled;
@@ -10,7 +9,6 @@ pub(crate) mod winograd;
 
 use self::depthwise::Depthwise;
 pub use self::filters::Filters;
-pub use self::integer::{IntegerConv, IntegerOutput, Quantised};
 use self::narrow::Narrow;
 pub use self::separable::Separable;
 use self::tiled::Tiled;

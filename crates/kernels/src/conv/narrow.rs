@@ -58,7 +58,7 @@ impl Narrow {
             .scales()
             .filter(|_| weights.is_finite() && !factors.iter().any(|factor| factor.is_nan()))
             .ok_or(NotFinite)?;
-        pad(&cx, window, self.tiled.channels, words, |first, out| {
+        pad(&cx, window, self.tiled.channels, (words, 0.0), |first, out| {
             let (x, factor) =
                 (&x[first * self.channels..][..2 * out.len()], factors[first * self.channels / image_len]);
             dispatch!(cx.isa(), _V => scale_into(x, factor, out));

@@ -131,9 +131,7 @@ impl Part<'_> {
         // The input lines whose expansion is at hand.
         let mut held: Range<usize> = 0..0;
         for band in crate::layout::pieces(lines.clone(), crate::layout::even_piece(lines.len(), self.bands.lines)) {
-            let top = band.start * height.stride;
-            let reach = WindowAxis { output: band.len(), ..height }.reach();
-            let [start, end] = [top, top + reach].map(|line| line.saturating_sub(height.pad_before).min(height.input));
+            let (Range { start, end }, axis) = height.part(band.clone());
             let wide = match layers.expand {
                 None => &x[start * wide_line..end * wide_line],
                 Some(expand) => {
@@ -152,9 +150,7 @@ impl Part<'_> {
                     &expanded[..held.len() * wide_line]
                 }
             };
-            let pad_before = height.pad_before.saturating_sub(top);
-            let window =
-                Window::new(1, &[WindowAxis { input: end - start, output: band.len(), pad_before, ..height }, width]);
+            let window = Window::new(1, &[axis, width]);
             let (pixels, last) = (band.len() * width.output, layers.project.unwrap_or(layers.depthwise));
             let out = RowsMut::new(
                 out.split_off_mut(..pixels * last.out_channels).expect("the part holds its lines"),

@@ -54,7 +54,7 @@ impl Tiled {
         for images in pieces(0..window.batch, self.images_at_once(window)) {
             let (window, x) = (&Window { batch: images.len(), ..*window }, &x[images.start * image_len..]);
             let padded = &mut scratch[..self.padded_bytes(window) / size_of::<f32>()];
-            pad(&cx, window, self.channels, padded, |first, out| {
+            pad(&cx, window, self.channels, (padded, 0.0), |first, out| {
                 out.copy_from_slice(&x[first * self.channels..][..out.len()])
             });
             self.multiply(&cx, window, (padded, padded_size(window)), Words::Floats, (finisher, images.start * pixels));
@@ -71,15 +71,10 @@ impl Tiled {
         words: Words,
         (finisher, first_row): (&Finisher, usize),
     ) {
-        let [depth, height, width] = size;
-        let pitches = [height * width * self.channels, width * self.channels, self.channels];
-        let axes = || window.axes.into_iter().zip(pitches);
-        let pixels = axes().map(|(axis, pitch)| (axis.output, axis.stride * pitch));
-        let rows = coalesce([(window.batch, depth * pitches[0])].into_iter().chain(pixels));
+        let (rows, taps) = window.patches(size, self.channels);
         // Coalescing makes one segment of a whole row of taps where it is contiguous, and a plain product of a 1×1.
         let inputs = self.channels / self.groups;
-        let mut segments =
-            coalesce(axes().map(|(axis, pitch)| (axis.kernel, axis.dilation * pitch)).chain([(inputs, 1)]));
+        let mut segments = coalesce(taps.into_iter().chain([(inputs, 1)]));
         let (depth, step) = segments.pop().unwrap_or((1, 1));
         let product = Product {
             left: Left { data, rows: &rows, segments: &segments, depth, step },
@@ -89,22 +84,22 @@ impl Tiled {
             words,
         };
         // SAFETY: a convolution has its output to itself, and runs one product at a time.
-        unsafe { product.run_at(cx, finisher, first_row) };
+        unsafe { product.run_at(cx, finisher, [first_row, 0]) };
     }
 }
 
-/// Writes the part of the image that the windows reach to `out`, with zeros around it. `write(first, out)` fills
+/// Writes the part of the image that the windows reach to `out`, with `zero` around it. `write(first, out)` fills
 /// `out` from the input's pixels, from number `first` on.
-pub(crate) fn pad(
+pub(crate) fn pad<T: Copy + Send + Sync>(
     cx: &Context,
     window: &Window,
     channels: usize,
-    out: &mut [f32],
-    write: impl Fn(usize, &mut [f32]) + Sync,
+    (out, zero): (&mut [T], T),
+    write: impl Fn(usize, &mut [T]) + Sync,
 ) {
     let ([depth, height, width], size) = (window.axes, padded_size(window));
     // Parts are whole pixels and not whole lines, so that a one-dimensional signal is shared out too.
-    cx.for_each_part(out, channels, channels, |pixels, mut out| {
+    cx.for_each_part(out, channels, (channels * size_of::<T>()).div_ceil(size_of::<f32>()), |pixels, mut out| {
         for line in pixels.start / size[2]..pixels.end.div_ceil(size[2]) {
             let columns = pixels.start.saturating_sub(line * size[2])..size[2].min(pixels.end - line * size[2]);
             let out = out.split_off_mut(..columns.len() * channels).expect("the part holds its pixels");
@@ -113,14 +108,14 @@ pub(crate) fn pad(
             let y = (line % size[1]).wrapping_sub(height.pad_before);
             let [start, end] = [0, width.input].map(|edge| (width.pad_before + edge).clamp(columns.start, columns.end));
             if z >= depth.input || y >= height.input || start == end {
-                out.fill(0.0);
+                out.fill(zero);
                 continue;
             }
             let (before, rest) = out.split_at_mut((start - columns.start) * channels);
             let (inside, after) = rest.split_at_mut((end - start) * channels);
-            before.fill(0.0);
+            before.fill(zero);
             write(((image * depth.input + z) * height.input + y) * width.input + start - width.pad_before, inside);
-            after.fill(0.0);
+            after.fill(zero);
         }
     });
 }

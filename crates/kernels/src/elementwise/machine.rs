@@ -13,7 +13,7 @@ use super::{Data, Instruction, Operand, Program, Source, Step};
 use crate::context::SharedMut;
 use crate::isa::dispatch;
 use crate::layout::pieces;
-use crate::simd::{MAX_LANES, Vector};
+use crate::simd::{MAX_LANES, ROUNDER, Vector};
 use crate::{IntegerType, Isa};
 
 pub(super) const MAX_REGISTERS: usize = 64;
@@ -169,12 +169,11 @@ impl Machine<'_> {
 
 #[inline(always)]
 fn store_integers(ty: IntegerType, values: &[f32], out: &mut [u8]) {
-    // Adding this leaves a small integer in the low bits, which vectorises where a saturating cast does not.
-    const SHIFTER: f32 = (3 << 22) as f32;
     match ty {
         IntegerType::Bool => out.iter_mut().zip(values).for_each(|(out, &x)| *out = u8::from(x != 0.0)),
         IntegerType::U8 | IntegerType::I8 => {
-            out.iter_mut().zip(values).for_each(|(out, &x)| *out = (x.trunc() + SHIFTER).to_bits() as u8);
+            // This vectorises, where a saturating cast does not.
+            out.iter_mut().zip(values).for_each(|(out, &x)| *out = (x.trunc() + ROUNDER).to_bits() as u8);
         }
         IntegerType::I32 | IntegerType::I64 => ty.store(values.iter().map(|&x| x as i64), out),
     }

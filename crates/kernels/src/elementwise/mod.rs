@@ -67,6 +67,10 @@ pub enum Data<'a> {
     F16(&'a [f16]),
     /// Signed bytes.
     I8(&'a [i8]),
+    /// Unsigned integers, each in the low half of a byte.
+    U4(&'a [u8]),
+    /// Signed ones.
+    I4(&'a [i8]),
     /// 32-bit integers.
     I32(&'a [i32]),
     /// 64-bit integers.
@@ -123,8 +127,8 @@ impl Program {
             let own_len = match data {
                 Data::F32(data) => data.len(),
                 Data::F16(data) => data.len(),
-                Data::U8(data) => data.len(),
-                Data::I8(data) => data.len(),
+                Data::U8(data) | Data::U4(data) => data.len(),
+                Data::I8(data) | Data::I4(data) => data.len(),
                 Data::I32(data) => data.len(),
                 Data::I64(data) => data.len(),
                 Data::Output => len,

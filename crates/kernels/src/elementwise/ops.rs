@@ -69,6 +69,22 @@ pub enum UnaryOp {
         /// The upper bound, which wins if they cross.
         max: f32,
     },
+    /// `(x - zero) * scale`
+    Dequantise {
+        /// The size of a step.
+        scale: f32,
+        /// The integer that stands for zero.
+        zero: f32,
+    },
+    /// `round(x / scale) + zero` with halves to even, held within a range of small integers.
+    Quantise {
+        /// The size of a step.
+        scale: f32,
+        /// The integer that stands for zero.
+        zero: f32,
+        /// The lowest and the highest integer.
+        bounds: [f32; 2],
+    },
     /// Whether `x` is NaN.
     IsNan,
     /// Whether `x` is zero.
@@ -209,6 +225,8 @@ pub(super) fn unary<V: Vector>(op: UnaryOp, pass: Pass<1>) {
         HardSwish => x * hard_sigmoid(x, 1.0 / 6.0, 0.5),
         LeakyRelu { alpha } => x.simd_lt(V::of(0.0)).select(x * alpha, x),
         Clamp { min, max } => x.clip(min, max),
+        Dequantise { scale, zero } => (x - zero) * scale,
+        Quantise { scale, zero, bounds } => ((x / scale).round_ties_even() + zero).clip(bounds[0], bounds[1]),
         IsNan => truth(x.is_nan()),
         Not => truth(is_zero(x)),
         Each(function) => V::from_fn(V::level(), |lane| function(x[lane])),
@@ -257,6 +275,7 @@ impl UnaryOp {
         match self {
             Exp | Log | Tanh | Sigmoid | Sin | Cos | GeluRough | GeluTanh | Silu => EXP_COST,
             Erf | Gelu | Softplus => 2 * EXP_COST,
+            Quantise { .. } => 3,
             Each(_) => 8 * EXP_COST,
             _ => 1,
         }

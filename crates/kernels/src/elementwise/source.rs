@@ -36,6 +36,8 @@ impl Source<'_> {
             Data::F16(data) => self.runs::<V, _>(data, range, buffer, f32::from),
             Data::U8(data) => self.runs::<V, _>(data, range, buffer, f32::from),
             Data::I8(data) => self.runs::<V, _>(data, range, buffer, f32::from),
+            Data::U4(data) => self.runs::<V, _>(data, range, buffer, |x| (x & 0xf).into()),
+            Data::I4(data) => self.runs::<V, _>(data, range, buffer, |x| (x << 4 >> 4).into()),
             Data::I32(data) => self.runs::<V, _>(data, range, buffer, |x| x as f32),
             Data::I64(data) => self.runs::<V, _>(data, range, buffer, |x| x as f32),
             Data::Output => unreachable!("the machine reads the output itself"),

@@ -193,6 +193,6 @@ impl Dense {
         let product =
             Product { left, panels: self.weights.panels, right: self.weights.words(), batches: Batches::SINGLE, words };
         // SAFETY: the caller vouches for the rows.
-        unsafe { product.run_at(cx, finisher, rows.start) };
+        unsafe { product.run_at(cx, finisher, [rows.start, 0]) };
     }
 }

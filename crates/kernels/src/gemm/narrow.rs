@@ -10,9 +10,6 @@ use crate::isa::dispatch;
 use crate::simd::*;
 use crate::{Context, Isa, Rows};
 
-/// Adding this rounds a small float to an integer, which then sits in the sum's low bits.
-const ROUNDER: f32 = (3 << 22) as f32;
-
 /// What a vector's scale is chosen from.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Magnitude {

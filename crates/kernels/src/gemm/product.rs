@@ -50,8 +50,6 @@ impl Batches<'_> {
 #[derive(Clone, Copy)]
 pub(crate) enum Words<'a> {
     Floats,
-    /// Pairs of `i16`, whose `i32` sums are the result. There can be no epilogue.
-    Integers,
     /// Pairs of `i16`, whose sums are multiplied by a factor for each row, and by one for each column of the output.
     /// Batches, or all rows, may share the former. The latter have a vector's room to spare.
     Scaled {
@@ -70,17 +68,17 @@ pub(crate) struct Product<'a> {
 }
 
 /// One task's part of the result.
-struct Block {
-    batch: usize,
-    rows: Range<usize>,
-    panels: Range<usize>,
+pub(crate) struct Block {
+    pub(crate) batch: usize,
+    pub(crate) rows: Range<usize>,
+    pub(crate) panels: Range<usize>,
 }
 
 impl Product<'_> {
     pub(crate) fn run(&self, cx: &Context, finisher: &Finisher) {
         assert_eq!(finisher.shape, self.shape());
         // SAFETY: the finisher has the output to itself, and this is all of it.
-        unsafe { self.run_at(cx, finisher, 0) }
+        unsafe { self.run_at(cx, finisher, [0, 0]) }
     }
 
     fn shape(&self) -> [usize; 2] {
@@ -88,22 +86,22 @@ impl Product<'_> {
         if self.batches.side_by_side { [m, batches * n] } else { [batches * m, n] }
     }
 
-    /// Computes the rows of the output from `first_row` on.
+    /// Computes the part of the output that starts at `corner`.
     ///
     /// # Safety
-    /// Nothing else may use those rows meanwhile.
-    pub(crate) unsafe fn run_at(&self, cx: &Context, finisher: &Finisher, first_row: usize) {
+    /// Nothing else may use that part meanwhile.
+    pub(crate) unsafe fn run_at(&self, cx: &Context, finisher: &Finisher, corner: [usize; 2]) {
         let (m, n, batches) = (points(self.left.rows), self.panels.columns, points(self.batches.left));
         assert!(cx.isa() == self.panels.isa, "weights packed for {} cannot run on {}", self.panels.isa, cx.isa());
         let shape = self.shape();
-        assert!(first_row + shape[0] <= finisher.shape[0] && shape[1] == finisher.shape[1], "the output does not fit");
+        assert!((0..2).all(|axis| corner[axis] + shape[axis] <= finisher.shape[axis]), "the output does not fit");
         if shape.contains(&0) {
             return;
         }
         self.check_operands();
         if let Words::Scaled { rows, columns } = self.words {
             assert!([1, m, batches * m].contains(&rows.len()), "each row needs a factor");
-            assert!(columns.len() >= shape[1] + MAX_LANES, "each column needs a factor");
+            assert!(columns.len() >= corner[1] + shape[1] + MAX_LANES, "each column needs a factor");
         }
 
         // With few rows, the time goes on fetching the weights.
@@ -118,7 +116,7 @@ impl Product<'_> {
             false => grid.block(task / grid.len(), task % grid.len()),
         };
         // SAFETY: the operands were checked, and the blocks are disjoint parts of the output.
-        let compute = |task, _| unsafe { self.compute(&block(task), finisher, first_row) };
+        let compute = |task, _| unsafe { self.compute(&block(task), finisher, corner) };
         if wanted == 1 {
             (0..batches * grid.len()).for_each(|task| compute(task, 0));
         } else {
@@ -135,14 +133,14 @@ impl Product<'_> {
 
     /// # Safety
     /// The operands must have been checked, and nothing else may use the block's part of the output.
-    unsafe fn compute(&self, block: &Block, finisher: &Finisher, first_row: usize) {
+    unsafe fn compute(&self, block: &Block, finisher: &Finisher, [top, first]: [usize; 2]) {
         let Self { left, panels, batches, .. } = *self;
         let matrix_len = panels.count() * panels.panel_len();
         let matrix = self.right[offset_of(batches.right, block.batch) * matrix_len..][..matrix_len].as_ptr();
         let panel_at = |panel: usize, row: usize| matrix.wrapping_add(panel * panels.panel_len() + row * panels.width);
         let (out_row, out_column) = match batches.side_by_side {
-            true => (first_row + block.rows.start, block.batch * panels.columns),
-            false => (first_row + block.batch * points(left.rows) + block.rows.start, 0),
+            true => (top + block.rows.start, first + block.batch * panels.columns),
+            false => (top + block.batch * points(left.rows) + block.rows.start, first),
         };
         let mut rows = ArrayVec::<usize, BLOCK_ROWS>::new();
         for_each_offset(left.rows, block.rows.clone(), |offset| rows.push(offset));
@@ -233,7 +231,7 @@ fn for_each_pass(left: Left, limit: usize, mut visit: impl FnMut(Pass)) {
 }
 
 /// How one product is cut into blocks. Index 0 is for rows, which are cut between tiles, and 1 is for panels.
-struct Grid {
+pub(crate) struct Grid {
     rows: usize,
     units: [usize; 2],
     parts: [usize; 2],
@@ -242,7 +240,7 @@ struct Grid {
 }
 
 impl Grid {
-    fn new(rows: usize, panels: Panels, wanted: usize, threads: usize) -> Self {
+    pub(crate) fn new(rows: usize, panels: Panels, wanted: usize, threads: usize) -> Self {
         let units = [rows.div_ceil(TILE_ROWS), panels.count()];
         let mut parts = [rows.div_ceil(BLOCK_ROWS), units[1].div_ceil(BLOCK_COLUMNS / panels.width)];
         // Every thread reads all of the operand that is not divided, so divide the larger.
@@ -255,11 +253,11 @@ impl Grid {
         Self { rows, units, parts, major }
     }
 
-    fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.parts[0] * self.parts[1]
     }
 
-    fn block(&self, batch: usize, within: usize) -> Block {
+    pub(crate) fn block(&self, batch: usize, within: usize) -> Block {
         let minor = 1 - self.major;
         let mut index = [within / self.parts[minor]; 2];
         index[minor] = within % self.parts[minor];

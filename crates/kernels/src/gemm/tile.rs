@@ -124,7 +124,7 @@ impl Strip<'_> {
         unsafe {
             dispatch!(isa, V => match self.pairs {
                 None => self.split_columns::<V, FLOATS>(),
-                Some(_) if const { V::LANES == 8 } && has_fused_pairs() => self.split_columns::<V, FUSED_PAIRS>(),
+                Some(_) if const { V::LANES == 8 } && has_fused_products() => self.split_columns::<V, FUSED_PAIRS>(),
                 Some(_) => self.split_columns::<V, PAIRS>(),
             });
         }
@@ -146,22 +146,11 @@ impl Strip<'_> {
         }
     }
 
-    /// Covers the rows with tiles, avoiding those of under four rows, which have too few sums to hide latency.
-    ///
     /// # Safety
     /// As for [`run`](Self::run), and the columns must end in the last of `VECTORS`.
     #[inline(always)]
     unsafe fn split_rows<V: Vector, const A: Arithmetic, const VECTORS: usize>(&self) {
-        let mut start = 0;
-        while start < self.rows.len() {
-            let (height, count) = match self.rows.len() - start {
-                left @ ..=TILE_ROWS => (left, 1),
-                left @ ..10 => (left.div_ceil(2), 1),
-                left if left.is_multiple_of(TILE_ROWS) => (TILE_ROWS, left / TILE_ROWS),
-                left => (TILE_ROWS, (left - 4) / TILE_ROWS),
-            };
-            let rows = start..start + height * count;
-            start = rows.end;
+        for (height, rows) in tile_heights(self.rows.len()) {
             // SAFETY: the rows are the strip's, and a multiple of the height.
             unsafe {
                 match height {
@@ -284,6 +273,24 @@ impl Strip<'_> {
         let round = UNROLL * self.panel_pitch * size_of::<f32>() * tile_rows;
         Lookahead { next: panel.wrapping_add(part), pace: round.div_ceil(lines * self.rows.len()) }
     }
+}
+
+/// Covers rows with stretches of tiles of one height each. It avoids tiles of under four rows, which have too few sums
+/// to hide latency.
+#[inline(always)]
+pub(crate) fn tile_heights(rows: usize) -> impl Iterator<Item = (usize, Range<usize>)> {
+    let mut start = 0;
+    std::iter::from_fn(move || {
+        let (height, count) = match rows - start {
+            0 => return None,
+            left @ ..=TILE_ROWS => (left, 1),
+            left @ ..10 => (left.div_ceil(2), 1),
+            left if left.is_multiple_of(TILE_ROWS) => (TILE_ROWS, left / TILE_ROWS),
+            left => (TILE_ROWS, (left - 4) / TILE_ROWS),
+        };
+        start += height * count;
+        Some((height, start - height * count..start))
+    })
 }
 
 /// The prefetches that walk the upcoming panel, `pace` bytes apart.

@@ -121,7 +121,7 @@ impl Sums<'_> {
             let (padded, copy) =
                 padded[..some.len() * padded_len].split_at_mut(if is_padded { some.len() * padded_len } else { 0 });
             if is_padded {
-                pad(cx, &window, in_channels, padded, |first, out| {
+                pad(cx, &window, in_channels, (padded, 0.0), |first, out| {
                     out.copy_from_slice(&x[first * in_channels..][..out.len()])
                 });
                 (x, size) = (padded, padded_size(&window));

@@ -17,17 +17,22 @@ pub(crate) use x86::{Avx2Vector, Avx512Vector};
 /// The most lanes that any [`Vector`] has. They fill one cache line.
 pub(crate) const MAX_LANES: usize = 16;
 
+/// Adding this rounds a small float to an integer, with halves to even, which then sits in the sum's low bits.
+pub(crate) const ROUNDER: f32 = (3 << 22) as f32;
+
 /// A vector of f32 on one instruction set.
 ///
 /// Only `dispatch!` names the implementing types, so code that is generic over `Vector` runs only on a CPU that has
 /// its instructions.
 pub(crate) trait Vector:
-    SimdFloat<<Self as Vector>::Level, Element = f32, Bits = <Self as Vector>::Words>
+    SimdFloat<<Self as Vector>::Level, Element = f32, Bits = <Self as Vector>::Words> + SimdCvtFloat<<Self as Vector>::Ints>
 {
     /// The proof that the instruction set is there.
     type Level: Simd;
     /// The same lanes, as integers.
     type Words: SimdInt<Self::Level, Element = u32, ByteVector = Self::ByteVector>;
+    /// And as signed ones.
+    type Ints: SimdInt<Self::Level, Element = i32, ByteVector = Self::ByteVector> + SimdCvtTruncate<Self>;
     /// The vector for long chains of dependent operations. Where it spans two registers, their chains interleave, and
     /// the core overlaps more of them than its scheduler would find by itself.
     type Paired: Vector;
@@ -142,7 +147,7 @@ pub(crate) trait Vector:
     }
 
     /// Reads each lane of `self` as an `i32`, and of `a` and `b` as two `i16`s, and adds the products of the pairs.
-    /// `FUSED` may be set only where [`has_fused_pairs`] says so.
+    /// `FUSED` may be set only where [`has_fused_products`] says so.
     #[inline(always)]
     fn add_pair_products<const FUSED: bool>(self, a: Self, b: Self) -> Self {
         let halves = |word: f32| [word.to_bits() as i16, (word.to_bits() >> 16) as i16].map(i32::from);
@@ -152,10 +157,79 @@ pub(crate) trait Vector:
         })
     }
 
+    /// Reads each lane of `a` as four `u8`s and of `b` as four `i8`s, and adds their products to `self`.
+    ///
+    /// With `IN_HALVES`, each half of a lane is an `i16` that takes two of them and wraps, and those two must not
+    /// themselves overflow one. Only AVX2 has that form, and without [`has_fused_products`] it has no other.
+    #[inline(always)]
+    fn add_byte_products<const IN_HALVES: bool>(self, a: Self, b: Self) -> Self {
+        let (a, b) = (a.to_bits(), b.to_bits());
+        let mut sum = self;
+        for shift in [0, 8] {
+            // Adding 0x1fe times the top bit of a byte extends its sign through 16 bits.
+            let (a, b) = ((a >> shift) & 0x00ff_00ff, (b >> shift) & 0x00ff_00ff);
+            let signs = b & 0x0080_0080;
+            sum = sum.add_pair_products::<false>(Self::from_bits(a), Self::from_bits(b + (signs << 9) - (signs << 1)));
+        }
+        sum
+    }
+
+    /// [`add_pair_products`](Self::add_pair_products) with `ones` in every half, where `self` may stay in memory.
+    #[inline(always)]
+    fn add_halves(self, pairs: Self, ones: Self) -> Self {
+        self.add_pair_products::<false>(pairs, ones)
+    }
+
+    /// `(self * other + nudge) >> 31` for lanes that are `u32`, with a product of 64 bits.
+    #[inline(always)]
+    fn high_products(self, other: Self, nudge: Self) -> Self {
+        let (a, b, nudge) = (self.to_bits(), other.to_bits(), nudge.to_bits());
+        let high = |lane: usize| (u64::from(a[lane]) * u64::from(b[lane]) + u64::from(nudge[lane])) >> 31;
+        Self::from_bits(Self::Words::from_fn(Self::level(), |lane| high(lane) as u32))
+    }
+
     /// Reads each lane as an `i32`, and converts it.
     #[inline(always)]
     fn ints_to_floats(self) -> Self {
-        Self::from_fn(Self::level(), |lane| self[lane].to_bits() as i32 as f32)
+        Self::float_from(self.bitcast::<Self::Ints>())
+    }
+
+    /// The reverse, for whole numbers that fit.
+    #[inline(always)]
+    fn floats_to_ints(self) -> Self {
+        self.to_int::<Self::Ints>().bitcast()
+    }
+
+    /// Reads each lane as an `i32`, and holds it within bounds.
+    #[inline(always)]
+    fn clip_ints(self, low: i32, high: i32) -> Self {
+        self.bitcast::<Self::Ints>().max(low).min(high).bitcast()
+    }
+
+    /// The start of `from`, a byte to each lane as an integer, with zeros in the lanes past its end.
+    #[inline(always)]
+    fn load_bytes(from: &[u8]) -> Self {
+        Self::from_bits(match from.get(..Self::LANES) {
+            Some(whole) => Self::Words::from_fn(Self::level(), |lane| whole[lane].into()),
+            None => Self::Words::from_fn(Self::level(), |lane| from.get(lane).map_or(0, |&byte| byte.into())),
+        })
+    }
+
+    /// Writes the lowest byte of each of the first `count` lanes.
+    ///
+    /// # Safety
+    /// `count` bytes, which are at most `LANES`, must be writable at `to`.
+    #[inline(always)]
+    unsafe fn write_low_bytes(self, to: *mut u8, count: usize) {
+        // SAFETY: the caller vouches for `count` bytes, and there are as many to read.
+        unsafe { to.copy_from_nonoverlapping(self.low_bytes().as_ptr(), count) }
+    }
+
+    /// The lowest byte of each lane, and then anything.
+    #[inline(always)]
+    fn low_bytes(self) -> [u8; MAX_LANES] {
+        let words = self.to_bits();
+        std::array::from_fn(|lane| words[lane % Self::LANES] as u8)
     }
 
     /// Keeps the first `count` lanes, and puts `filler` in the rest.
@@ -195,8 +269,8 @@ pub(crate) trait Vector:
     }
 }
 
-/// Whether this CPU multiplies and adds pairs of `i16` in one instruction at 256 bits. AVX-512 always does.
-pub(crate) fn has_fused_pairs() -> bool {
+/// Whether this CPU multiplies and adds small integers in one instruction at 256 bits. AVX-512 always does.
+pub(crate) fn has_fused_products() -> bool {
     #[cfg(target_arch = "x86_64")]
     return is_x86_feature_detected!("avxvnni");
     #[cfg(not(target_arch = "x86_64"))]
@@ -256,6 +330,7 @@ pub(crate) type PortableVector = f32x4<Baseline>;
 impl Vector for PortableVector {
     type Level = Baseline;
     type Words = fearless_simd::u32x4<Baseline>;
+    type Ints = fearless_simd::i32x4<Baseline>;
     type Paired = Self;
 
     #[inline(always)]
@@ -286,6 +361,7 @@ pub(crate) type WideVector = fearless_simd::f32x16<Baseline>;
 impl Vector for WideVector {
     type Level = Baseline;
     type Words = fearless_simd::u32x16<Baseline>;
+    type Ints = fearless_simd::i32x16<Baseline>;
     type Paired = Self;
 
     fn level() -> Baseline {

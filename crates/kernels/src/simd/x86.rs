@@ -3,7 +3,9 @@
 use std::arch::asm;
 use std::arch::x86_64::*;
 
-use fearless_simd::{Avx2, Avx512, SimdCombine, SimdFrom, SimdInto, SimdSplit, f32x8, f32x16, u32x8, u32x16};
+use fearless_simd::{
+    Avx2, Avx512, SimdCombine, SimdFrom, SimdInto, SimdSplit, f32x8, f32x16, i32x8, i32x16, u32x8, u32x16,
+};
 
 use super::Vector;
 
@@ -20,6 +22,7 @@ fn avx2_mask(_: Avx2, count: usize) -> __m256i {
 impl Vector for Avx2Vector {
     type Level = Avx2;
     type Words = u32x8<Avx2>;
+    type Ints = i32x8<Avx2>;
     type Paired = f32x16<Avx2>;
 
     #[inline(always)]
@@ -68,21 +71,99 @@ impl Vector for Avx2Vector {
         unsafe { add::<FUSED>(self.into(), a.into(), b.into()) }.simd_into(Self::level())
     }
 
+    /// In assembly, for the same reason.
     #[inline(always)]
-    fn ints_to_floats(self) -> Self {
+    fn add_byte_products<const IN_HALVES: bool>(self, a: Self, b: Self) -> Self {
+        #[inline]
+        #[target_feature(enable = "avx2")]
+        fn add<const IN_HALVES: bool>(mut sum: __m256, a: __m256, b: __m256) -> __m256 {
+            // SAFETY: the instructions touch only registers, and whole lanes are asked for only with AVX-VNNI.
+            unsafe {
+                if IN_HALVES {
+                    asm!(
+                        "vpmaddubsw {products}, {a}, {b}",
+                        "vpaddw {sum}, {sum}, {products}",
+                        sum = inout(ymm_reg) sum,
+                        a = in(ymm_reg) a,
+                        b = in(ymm_reg) b,
+                        products = out(ymm_reg) _,
+                        options(pure, nomem, nostack, preserves_flags),
+                    );
+                } else {
+                    asm!("{{vex}} vpdpbusd {}, {}, {}", inout(ymm_reg) sum, in(ymm_reg) a, in(ymm_reg) b, options(pure, nomem, nostack, preserves_flags));
+                }
+            }
+            sum
+        }
         // SAFETY: this type is used only where AVX2 is available.
-        unsafe { _mm256_cvtepi32_ps(_mm256_castps_si256(self.into())) }.simd_into(Self::level())
+        unsafe { add::<IN_HALVES>(self.into(), a.into(), b.into()) }.simd_into(Self::level())
     }
+
+    #[inline(always)]
+    fn add_halves(self, pairs: Self, ones: Self) -> Self {
+        // SAFETY: this type is used only where AVX2 is available.
+        unsafe { from_ints(_mm256_add_epi32(ints(self), _mm256_madd_epi16(ints(pairs), ints(ones)))) }
+    }
+
+    #[inline(always)]
+    fn high_products(self, other: Self, nudge: Self) -> Self {
+        let (a, b, nudge) = (ints(self), ints(other), ints(nudge));
+        // SAFETY: this type is used only where AVX2 is available.
+        unsafe {
+            let even =
+                _mm256_add_epi64(_mm256_mul_epu32(a, b), _mm256_and_si256(nudge, _mm256_set1_epi64x(0xffff_ffff)));
+            let odd = _mm256_mul_epu32(_mm256_srli_epi64::<32>(a), _mm256_srli_epi64::<32>(b));
+            let odd = _mm256_add_epi64(odd, _mm256_srli_epi64::<32>(nudge));
+            from_ints(_mm256_blend_epi32::<0b1010_1010>(_mm256_srli_epi64::<31>(even), _mm256_add_epi64(odd, odd)))
+        }
+    }
+
+    #[inline(always)]
+    fn low_bytes(self) -> [u8; 16] {
+        self.combine(self).low_bytes()
+    }
+}
+
+#[inline(always)]
+fn ints(x: Avx2Vector) -> __m256i {
+    bytemuck::cast::<__m256, _>(x.into())
+}
+
+#[inline(always)]
+fn from_ints(x: __m256i) -> Avx2Vector {
+    bytemuck::cast::<_, __m256>(x).simd_into(Avx2Vector::level())
 }
 
 impl Vector for f32x16<Avx2> {
     type Level = Avx2;
     type Words = u32x16<Avx2>;
+    type Ints = i32x16<Avx2>;
     type Paired = Self;
 
     #[inline(always)]
     fn level() -> Avx2 {
         Avx2Vector::level()
+    }
+
+    #[inline(always)]
+    fn high_products(self, other: Self, nudge: Self) -> Self {
+        let (a, b, nudge) = (self.split(), other.split(), nudge.split());
+        a.0.high_products(b.0, nudge.0).combine(a.1.high_products(b.1, nudge.1))
+    }
+
+    #[inline(always)]
+    fn low_bytes(self) -> [u8; 16] {
+        let (low, high) = self.split();
+        // SAFETY: this type is used only where AVX2 is available.
+        bytemuck::cast(unsafe {
+            // Each half of a register gathers four bytes of `low` and then four of `high`.
+            let picks = _mm256_set1_epi32(0x0c08_0400);
+            let both = _mm256_blend_epi32::<0b1010_1010>(
+                _mm256_shuffle_epi8(ints(low), picks),
+                _mm256_shuffle_epi8(ints(high), picks),
+            );
+            _mm_unpacklo_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256::<1>(both))
+        })
     }
 
     #[inline(always)]
@@ -125,6 +206,7 @@ impl Vector for f32x16<Avx2> {
 impl Vector for Avx512Vector {
     type Level = Avx512;
     type Words = u32x16<Avx512>;
+    type Ints = i32x16<Avx512>;
     type Paired = Self;
 
     #[inline(always)]
@@ -162,8 +244,23 @@ impl Vector for Avx512Vector {
     }
 
     #[inline(always)]
-    fn ints_to_floats(self) -> Self {
+    fn add_byte_products<const IN_HALVES: bool>(self, a: Self, b: Self) -> Self {
+        #[inline]
+        #[target_feature(enable = "avx512f,avx512vnni")]
+        fn add(mut sum: __m512, a: __m512, b: __m512) -> __m512 {
+            // SAFETY: the instruction touches only registers.
+            unsafe {
+                asm!("vpdpbusd {}, {}, {}", inout(zmm_reg) sum, in(zmm_reg) a, in(zmm_reg) b, options(pure, nomem, nostack, preserves_flags));
+            }
+            sum
+        }
+        // SAFETY: this type is used only with Ice Lake's AVX-512, which includes VNNI.
+        unsafe { add(self.into(), a.into(), b.into()) }.simd_into(Self::level())
+    }
+
+    #[inline(always)]
+    fn low_bytes(self) -> [u8; 16] {
         // SAFETY: this type is used only where AVX-512 is available.
-        unsafe { _mm512_cvtepi32_ps(_mm512_castps_si512(self.into())) }.simd_into(Self::level())
+        bytemuck::cast(unsafe { _mm512_cvtepi32_epi8(_mm512_castps_si512(self.into())) })
     }
 }

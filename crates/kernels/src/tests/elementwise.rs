@@ -60,6 +60,10 @@ fn unary(op: UnaryOp, x: f64) -> f64 {
         HardSwish => x * (x / 6.0 + 0.5).clamp(0.0, 1.0),
         LeakyRelu { alpha } => x * if x < 0.0 { alpha.into() } else { 1.0 },
         Clamp { min, max } => nan_min(nan_max(x, min.into()), max.into()),
+        Dequantise { scale, zero } => (x - f64::from(zero)) * f64::from(scale),
+        Quantise { scale, zero, bounds } => {
+            ((x / f64::from(scale)).round_ties_even() + f64::from(zero)).clamp(bounds[0].into(), bounds[1].into())
+        }
         IsNan => x.is_nan().into(),
         Not => (x == 0.0).into(),
         Each(function) => function(x as f32).into(),
@@ -96,8 +100,10 @@ fn unary_operations_are_within_a_few_ulp() {
     x.extend((1..4000).map(|turns| (f64::from(turns) * PI / 2.0) as f32));
     let exact = [Neg, Abs, Sqrt, Reciprocal, Floor, Ceil, Round, Sign, IsNan, Not, LeakyRelu { alpha: 0.1 }];
     let clamps = [Clamp { min: 0.0, max: f32::INFINITY }, Clamp { min: 2.0, max: 1.0 }];
+    let grids = [Dequantise { scale: 0.3, zero: 7.0 }, Quantise { scale: 2.0, zero: 7.0, bounds: [-128.0, 127.0] }];
     let gates = [Gelu, GeluRough, GeluTanh, Silu, Softplus, HardSwish, HardSigmoid { alpha: 0.2, beta: 0.5 }];
-    for op in exact.into_iter().chain(clamps).chain([Exp, Log, Tanh, Sigmoid, Erf, Sin, Cos]).chain(gates) {
+    for op in exact.into_iter().chain(clamps).chain(grids).chain([Exp, Log, Tanh, Sigmoid, Erf, Sin, Cos]).chain(gates)
+    {
         let mut b = ProgramBuilder::new();
         let input = b.input(0);
         let result = b.unary(op, input);

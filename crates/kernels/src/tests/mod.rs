@@ -6,6 +6,7 @@ mod elementwise;
 mod gemm;
 mod gradient;
 mod movement;
+mod quantised;
 mod shortcuts;
 mod threads;
 mod window;

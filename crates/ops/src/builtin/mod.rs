@@ -34,7 +34,6 @@ macro_rules! families {
 mod activation;
 mod attention;
 mod binary;
-mod bit_field;
 mod container;
 mod control;
 mod conv;
@@ -51,6 +50,7 @@ mod quantised;
 mod random;
 mod recurrent;
 mod reduce;
+mod requantise;
 mod resize;
 mod sample;
 mod sample_gradient;
@@ -69,7 +69,6 @@ families!(
     activation,
     attention,
     binary,
-    bit_field,
     container,
     control,
     conv,
@@ -83,6 +82,7 @@ families!(
     norm,
     pool,
     quantised,
+    requantise,
     random,
     recurrent,
     reduce,
@@ -104,7 +104,6 @@ pub(crate) fn gradients() -> impl Iterator<Item = (&'static str, crate::Gradient
         activation::gradients(),
         attention::gradients(),
         binary::gradients(),
-        bit_field::gradients(),
         container::gradients(),
         conv_transpose::gradients(),
         determinant::gradients(),

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use porcini_kernels::{BinaryOp, Exactness, Program, ProgramBuilder, UnaryOp};
 use porcini_ops::builtin::*;
-use porcini_ops::{OpRegistry, operand_type};
+use porcini_ops::{Grid, OpRegistry, operand_type};
 use rustc_hash::FxHashMap;
 
 use super::integer::integer_type;
@@ -29,8 +29,17 @@ pub(super) enum Instruction {
 pub(super) fn instruction(graph: &Graph, ops: &OpRegistry, node: &Node) -> Option<Instruction> {
     use Instruction::{Binary, Unary};
     let (from, to) = (graph.ty(node.input(0)?).dtype, graph.ty(*node.outputs.first()?).dtype);
+    // Constant weights are widened once, and not by a step.
+    if let Some(grid) = Grid::of(graph, node).filter(|_| node.input(0).and_then(|x| graph.constant(x)).is_none()) {
+        let (scale, zero, bounds) = (grid.scale, grid.zero as f32, grid.bounds().map(|bound| bound as f32));
+        return Some(Unary(match to {
+            DType::F32 => UnaryOp::Dequantise { scale, zero },
+            _ => UnaryOp::Quantise { scale, zero, bounds },
+        }));
+    }
     if *node.op == *Cast::NAME {
-        let is_exact = matches!(from, DType::F32 | DType::F16 | DType::Bool | DType::U8 | DType::I8);
+        let is_exact =
+            matches!(from, DType::F32 | DType::F16 | DType::Bool | DType::U8 | DType::I8 | DType::U4 | DType::I4);
         return match to {
             _ if !is_exact && !matches!(from, DType::I32 | DType::I64) => None,
             DType::F32 => Some(Instruction::Keep),

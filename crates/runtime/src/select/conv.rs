@@ -211,17 +211,22 @@ impl RowKernel for Convolution {
     }
 }
 
-pub(super) fn pool(selector: &mut Selector, id: NodeId) -> Option<Box<dyn Kernel>> {
-    let node = Some(&selector.graph[id]).filter(|node| is_f32(selector.graph, node))?;
+/// What a pool computes, and the geometry of its window.
+pub(super) fn pooling(selector: &Selector, node: &Node) -> Option<(Pooling, Vec<WindowAxis>)> {
     let axes = |window, kernel: &[usize]| {
         geometry(selector, node, window, &kernel.iter().map(|&size| size.into()).collect::<Vec<_>>())
     };
     let (max, average) = (MaxPool::of(node), AveragePool::of(node));
-    let (pooling, axes) = match (&max, &average) {
+    Some(match (&max, &average) {
         (Some(op), _) => (Pooling::Max, axes(op.window(), &op.kernel)?),
         (_, Some(op)) => (Pooling::Average { count_include_pad: op.count_padding }, axes(op.window(), &op.kernel)?),
         _ => return None,
-    };
+    })
+}
+
+pub(super) fn pool(selector: &mut Selector, id: NodeId) -> Option<Box<dyn Kernel>> {
+    let node = Some(&selector.graph[id]).filter(|node| is_f32(selector.graph, node))?;
+    let (pooling, axes) = pooling(selector, node)?;
     boxed(Pool { pooling, sliding: Sliding::new(selector, node.input(0)?, &axes) })
 }
 

@@ -10,6 +10,7 @@ use super::axis::NormKernel;
 use super::epilogue::Finish;
 use super::join::RowKernel;
 use super::prelude::*;
+use super::quantised::blocks;
 use super::weights::Packed;
 use crate::view::View;
 
@@ -19,11 +20,15 @@ pub(super) fn has_kernel(selector: &Selector, id: NodeId) -> bool {
     let has_rows =
         || Dim::product(selector.dims(node.outputs[0]).iter().rev().skip(1)).size().is_none_or(|rows| rows > 1);
     let is_matrix = |weight| selector.dims(weight).len() == 2 && (graph.constant(weight).is_some() || has_rows());
-    MatMul::of(node).is_some_and(|op| !op.transpose_a) && is_f32(graph, node) && node.input(1).is_some_and(is_matrix)
+    let is_layer = || blocks::has_kernel(graph, node) || node.input(1).is_some_and(is_matrix);
+    MatMul::of(node).is_some_and(|op| !op.transpose_a) && is_f32(graph, node) && is_layer()
 }
 
 pub(super) fn layer(selector: &mut Selector, id: NodeId, finish: Finish) -> Option<Box<dyn RowKernel>> {
     let (graph, node) = (selector.graph, &selector.graph[id]);
+    if blocks::has_kernel(graph, node) {
+        return blocks::layer(selector, id, finish);
+    }
     let (transposed, x, weight) = (MatMul::of(node)?.transpose_b, node.input(0)?, node.input(1)?);
     let Some(tensor) = graph.constant(weight) else {
         let (x, weight) = (selector.read(x), selector.read_view(weight, View::steps_forward));

@@ -1,6 +1,6 @@
 //! Element-wise chains: as the epilogue of the product that feeds them if they can be, and else on their own.
 
-use porcini_kernels::{Data, Input, Output, Program};
+use porcini_kernels::{Data, Input, Output, Program, UnaryOp};
 use smallvec::SmallVec;
 
 use super::chain::{Chain, Instruction};
@@ -16,7 +16,9 @@ pub(super) fn select(selector: &mut Selector, id: NodeId) -> Option<Box<dyn Kern
         }
         // The host cannot take it all, so what it can take is left for a step of its own.
         chain = match chain.links.last() {
-            Some(&last @ (_, Instruction::Narrow)) => Chain { links: vec![last], ..chain },
+            Some(&last @ (_, Instruction::Narrow | Instruction::Unary(UnaryOp::Quantise { .. }))) => {
+                Chain { links: vec![last], ..chain }
+            }
             _ => epilogue::Split::new(selector, host, &chain).rest,
         };
     }
@@ -39,6 +41,8 @@ impl Kernel for Elementwise {
             let data = match call.shapes.dtype(index) {
                 DType::Bool | DType::U8 => Data::U8(call.get(index)),
                 DType::I8 => Data::I8(call.get(index)),
+                DType::U4 => Data::U4(call.get(index)),
+                DType::I4 => Data::I4(call.get(index)),
                 DType::F16 => Data::F16(call.get(index)),
                 DType::I32 => Data::I32(call.get(index)),
                 DType::I64 => Data::I64(call.get(index)),

@@ -6,7 +6,8 @@ use smallvec::SmallVec;
 
 use super::chain::{Chain, Instruction};
 use super::prelude::*;
-use super::{conv, dense, gradient, join, quantised};
+use super::quantised::product::{self, Ending};
+use super::{conv, dense, gradient, join};
 
 /// Whether a node's kernel takes an epilogue.
 fn is_host(selector: &Selector, id: NodeId) -> bool {
@@ -21,7 +22,7 @@ fn is_host(selector: &Selector, id: NodeId) -> bool {
 fn is_integer_host(selector: &Selector, id: NodeId) -> bool {
     let reader =
         selector.graph.sole_reader(selector.result(id)).and_then(|reader| builtin::Cast::of(&selector.graph[reader]));
-    reader.is_some_and(|cast| cast.to == DType::F32) && quantised::has_kernel(selector.graph, &selector.graph[id])
+    reader.is_some_and(|cast| cast.to == DType::F32) && product::can_run(selector, id)
 }
 
 /// The latest of the products that only this chain reads.
@@ -78,7 +79,7 @@ impl Fusion {
             builtin::MatMul::NAME => dense::layer(selector, host, finish).map(|layer| layer as _),
             builtin::Concat::NAME => join::select(selector, host, finish),
             builtin::Conv::NAME => conv::select(selector, host, finish),
-            _ => quantised::select(selector, host, Some(finish)),
+            _ => product::select(selector, host, Ending::Floats(finish)),
         }
     }
 
@@ -86,6 +87,7 @@ impl Fusion {
     pub(super) fn read(self, selector: &mut Selector) -> Finish {
         selector.fused.extend(std::iter::once(self.host).chain(self.chain.links.iter().map(|(id, _)| *id)));
         Finish {
+            factors: self.split.factors.map(|value| selector.read(value)),
             bias: self.split.bias.map(|value| selector.read(value)),
             residual: self.split.residual.map(|value| selector.read(value)),
             clamp: self.split.clamp,
@@ -119,10 +121,12 @@ fn extent(selector: &Selector, value: ValueId, result: ValueId) -> Option<Extent
 
 /// A chain, divided into what its host does in registers and the rest.
 pub(super) struct Split {
+    /// What integer sums are multiplied by.
+    factors: Option<ValueId>,
     bias: Option<ValueId>,
     residual: Option<ValueId>,
     clamp: Option<(f32, f32)>,
-    /// The value that those three lead to.
+    /// The value that those lead to.
     reached: ValueId,
     pub(super) rest: Chain,
 }
@@ -132,17 +136,23 @@ impl Split {
         let (graph, outside) = (selector.graph, chain.inputs(selector));
         // A convolution's third operand is its bias.
         let (bias, reached) = (builtin::Conv::of(&graph[host]).and(graph[host].input(2)), selector.result(host));
-        let mut split = Self { bias, residual: None, clamp: None, reached, rest: chain.clone() };
+        let mut split = Self { factors: None, bias, residual: None, clamp: None, reached, rest: chain.clone() };
         // A join has no registers to finish anything in.
         while *graph[host].op != *builtin::Concat::NAME
             && split.clamp.is_none()
             && let Some(reader) = graph.sole_reader(split.reached)
             && let Some(index) = split.rest.links.iter().position(|(id, _)| *id == reader)
         {
-            let other = graph[reader].operands().find(|&value| value != split.reached && outside.contains(&value));
+            let is_outside = |value| outside.contains(&value) || graph.constant(value).is_some();
+            let other = graph[reader].operands().find(|&value| value != split.reached && is_outside(value));
+            let are_bare_sums =
+                graph.ty(reached).dtype == DType::I32 && [split.factors, split.bias, split.residual] == [None; 3];
             let covers = other.and_then(|other| extent(selector, other, chain.result));
             let is_one_row = selector.dims(chain.result).iter().rev().skip(1).all(|dim| dim.is(1));
             match (split.rest.links[index].1, covers) {
+                (Instruction::Binary(BinaryOp::Mul), Some(Extent::PerColumn | Extent::Single)) if are_bare_sums => {
+                    split.factors = other
+                }
                 (Instruction::Binary(BinaryOp::Add), Some(Extent::PerColumn)) if split.bias.is_none() => {
                     split.bias = other
                 }
@@ -166,6 +176,7 @@ impl Split {
 /// An epilogue whose operands are indices into a step's.
 #[derive(Default)]
 pub(super) struct Finish {
+    factors: Option<usize>,
     bias: Option<usize>,
     residual: Option<usize>,
     clamp: Option<(f32, f32)>,
@@ -174,6 +185,11 @@ pub(super) struct Finish {
 }
 
 impl Finish {
+    /// What integer sums are multiplied by before the epilogue.
+    pub(super) fn factors<'a>(&self, call: &Call<'a>) -> &'a [f32] {
+        self.factors.map_or(&[1.0], |index| call.get(index))
+    }
+
     /// Calls `run` with the epilogue for a result whose rows are `columns` long.
     pub(super) fn with<T>(&self, call: &Call, columns: usize, run: impl FnOnce(&Epilogue) -> T) -> T {
         let rows = |index| Rows::new(call.get(index), columns);

@@ -23,7 +23,7 @@ mod weights;
 use std::sync::Arc;
 
 use porcini_ir::{Dim, Graph, Node, NodeId, Type, ValueId};
-use porcini_kernels::{Dense, Exactness};
+use porcini_kernels::{BlockDense, Dense, Exactness};
 use porcini_ops::{OpRegistry, operand_type};
 use porcini_tensor::{Context, DType, Result};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -69,10 +69,12 @@ const RULES: &[Rule] = &[
     integer::sizes,
     attention::transposed,
     movement::copy,
+    quantised::pool::select,
+    quantised::requantise::select,
     elementwise::select,
     |selector, id| epilogue::Fusion::new(selector, id, chain::Chain::empty(selector, id))?.select(selector),
     dense::batched,
-    quantised::sums,
+    quantised::product::sums,
     resize::select,
     resize::sample,
     scan::top_k,
@@ -132,6 +134,7 @@ struct Selector<'a> {
     wanted: FxHashSet<ValueId>,
     /// Packed weights, by value and by whether it is transposed, for layers that share them.
     packed: FxHashMap<(ValueId, bool, Exactness), Arc<Packed<Dense>>>,
+    packed_blocks: FxHashMap<(ValueId, bool), Arc<BlockDense>>,
     sizes: SizeTable,
     /// The operands of the step being chosen, and the nodes that it stands for if there are several.
     operands: Vec<Operand<ValueId>>,
@@ -157,10 +160,22 @@ impl Strided {
 impl<'a> Selector<'a> {
     fn new(graph: &'a Graph, stages: &'a Stages, target: &'a Target) -> Self {
         let planned = || stages.stages.iter().flat_map(|stage| stage.planned.iter().copied());
-        let (views, wanted, packed, sizes, operands, fused) = Default::default();
+        let (views, wanted, packed, packed_blocks, sizes, operands, fused) = Default::default();
         let positions = planned().zip(0..).collect();
-        let mut this =
-            Self { graph, ops: &target.ops, target, stages, positions, views, wanted, packed, sizes, operands, fused };
+        let mut this = Self {
+            graph,
+            ops: &target.ops,
+            target,
+            stages,
+            positions,
+            views,
+            wanted,
+            packed,
+            packed_blocks,
+            sizes,
+            operands,
+            fused,
+        };
         for node in planned().map(|id| &graph[id]) {
             let view = node.input(0).and_then(|x| this.view(x).through(graph, this.ops, node));
             this.views.extend(view.map(|view| (node.outputs[0], view)));

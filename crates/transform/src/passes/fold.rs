@@ -5,9 +5,9 @@
 
 use std::cell::RefCell;
 
-use porcini_ir::{Dim, Graph, Known, NodeId, Symbol, Type, ValueId};
-use porcini_ops::builtin::{If, Reshape, Sizes};
-use porcini_ops::{Builder, Expr, Exprs, Interpreter, Kind, Op, OpRegistry, Site, infer_node, one};
+use porcini_ir::{Dim, Graph, Known, Node, NodeId, Symbol, Type, ValueId};
+use porcini_ops::builtin::{DequantizeLinear, If, Reshape, Sizes};
+use porcini_ops::{Builder, Expr, Exprs, Interpreter, Kind, NarrowWeights, Op, OpRegistry, Site, infer_node, one};
 use porcini_tensor::{DType, Result, Tensor};
 use rustc_hash::FxHashMap;
 
@@ -21,8 +21,20 @@ const MAX_GROWTH_FACTOR: usize = 8;
 /// Results that are small are folded whatever their operands' size, until they come to this much in all.
 const MAX_INVENTED_BYTES: usize = 256 << 20;
 
+/// Folds all but quantised weights, which are saved as they are, and which a kernel may read so.
 pub(crate) fn fold(graph: &mut Graph, ops: &OpRegistry) -> Result<bool> {
-    let mut folder = Folder { graph, ops, sources: FxHashMap::default(), invented_bytes: 0, changed: false };
+    fold_unless(graph, ops, |graph, node| {
+        *node.op == *DequantizeLinear::NAME && !graph.ty(node.outputs[0]).count().is(1)
+    })
+}
+
+/// Folds quantised weights too, unless they are of a kind that kernels read.
+pub(crate) fn fold_all(graph: &mut Graph, ops: &OpRegistry) -> Result<bool> {
+    fold_unless(graph, ops, |graph, node| node.outputs.iter().any(|&y| NarrowWeights::behind(graph, y).is_some()))
+}
+
+fn fold_unless(graph: &mut Graph, ops: &OpRegistry, stays: fn(&Graph, &Node) -> bool) -> Result<bool> {
+    let mut folder = Folder { graph, ops, stays, sources: FxHashMap::default(), invented_bytes: 0, changed: false };
     for input in folder.graph.inputs().to_vec() {
         folder.note_sources(input);
         // A region's input may be a constant of the graph around it.
@@ -52,6 +64,7 @@ pub(crate) fn fold(graph: &mut Graph, ops: &OpRegistry) -> Result<bool> {
 struct Folder<'a> {
     graph: &'a mut Graph,
     ops: &'a OpRegistry,
+    stays: fn(&Graph, &Node) -> bool,
     /// The first value and axis whose size is each symbol.
     sources: FxHashMap<Symbol, (ValueId, usize)>,
     invented_bytes: usize,
@@ -97,7 +110,7 @@ impl Folder<'_> {
         let (graph, node) = (&*self.graph, &self.graph[id]);
         // An empty container would lose the type of its items.
         let gives_container = node.outputs.iter().any(|&output| graph.ty(output).dtype.is_container());
-        if node.stateful || !node.regions.is_empty() || gives_container {
+        if node.stateful || !node.regions.is_empty() || gives_container || (self.stays)(graph, node) {
             return None;
         }
         if let Some(inferred) = node.outputs.iter().map(|&output| graph.constant(output).cloned()).collect() {

@@ -9,6 +9,7 @@ mod inline;
 pub(crate) mod layout;
 mod projections;
 mod prune;
+pub(crate) mod quantised;
 mod recognise;
 pub(crate) mod simplify;
 mod sink;

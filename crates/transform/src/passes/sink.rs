@@ -74,6 +74,8 @@ fn commute(rw: &Rewriter, node: &Node, transpose: &Transpose) -> Option<Commuted
         }
         Concat::NAME => with_axis(node.inputs.len()),
         Softmax::NAME | LogSoftmax::NAME | ResizeAxis::NAME => with_axis(1),
+        QuantizeLinear::NAME | DequantizeLinear::NAME if rw.ty(node.input(1)?).count().is(1) => Some(plain(1, None)),
+        QuantizeLinear::NAME | DequantizeLinear::NAME if rw.ty(node.input(1)?).rank() == Some(1) => with_axis(1),
         Gather::NAME if rw.ty(node.input(1)?).rank() == Some(1) => with_axis(1),
         Slice::NAME => {
             let leading = || Some(Vec::from_iter(0..rw.operand(node, 1)?.count().known()?));

@@ -36,19 +36,17 @@ fn conv_integer(n: &OnnxNode, weight: Expr) -> Result<ConvInteger> {
     ConvInteger::from_attrs(&conv_op(n, weight)?.to_attrs())
 }
 
-/// Scales integer sums, and rounds them to the type of the zero point.
-pub(super) fn requantise<'b>(sums: Expr<'b>, multiplier: Expr<'b>, zero_point: Expr<'b>) -> Expr<'b> {
-    let y = (sums.cast(DType::F32) * multiplier).apply(Round {}) + zero_point.cast(DType::F32);
-    saturated(y, zero_point.dtype()).cast(zero_point.dtype())
+/// Scales integer sums and a bias that may be absent, and rounds them to the type of the zero point.
+pub(super) fn requantise<'b>(sums: Expr<'b>, bias: Expr<'b>, factor: Expr<'b>, zero_point: Expr<'b>) -> Expr<'b> {
+    sums.apply_with(Requantize { bounds: Vec::new() }, &[factor, zero_point, bias])
 }
 
 pub(super) fn linear_conv<'b>(n: &OnnxNode<'b>, x: Expr<'b>) -> Result<Expr<'b>> {
     let [_, x_scale, x_zero, weight, weight_scale, weight_zero, scale, zero_point, bias] = n.first();
     let sums = x.apply_with(conv_integer(n, weight)?, &[weight, x_zero, weight_zero]);
     let by_channel = |list| along_axis(list, sums, 1, 0);
-    // The bias is added in f32, where it fuses. That rounds only sums past 2^24, as converting them would anyway.
-    let biased = if bias.is_absent() { sums } else { sums.cast(DType::F32) + by_channel(bias.cast(DType::F32))? };
-    Ok(requantise(biased, by_channel(x_scale * weight_scale / scale)?, zero_point))
+    let bias = bias.given().map_or(Ok(bias), by_channel)?;
+    Ok(requantise(sums, bias, by_channel(x_scale * weight_scale / scale)?, zero_point))
 }
 
 /// The scale of a product's left operand, in which a list has one element for each row.
@@ -60,5 +58,10 @@ fn linear_matmul<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     let [a, a_scale, a_zero, b, b_scale, b_zero, scale, zero_point] = n.first();
     let [a_scale, b_scale, scale] = [a_scale, b_scale, scale].map(Expr::widened);
     let a_scale = by_row(a_scale, a)?;
-    one(requantise(a.apply_with(MatMulInteger {}, &[b, a_zero, b_zero]), a_scale * b_scale / scale, zero_point))
+    one(requantise(
+        a.apply_with(MatMulInteger {}, &[b, a_zero, b_zero]),
+        Expr::absent(n.b),
+        a_scale * b_scale / scale,
+        zero_point,
+    ))
 }

@@ -173,6 +173,9 @@ fn pool<'b, T: Op>(n: &Node<'b>) -> Result<Exprs<'b>> {
     const NUDGE: f64 = 1.0 + 2.0 * f32::EPSILON as f64;
     let bounds = Activation::bounds(n, 5)?;
     let Some(to) = Grid::of_any_width(n.output()?) else { return one(bounded(pooled::<T>(n, n.real(0))?, bounds)) };
+    if T::NAME == MaxPool::NAME && bounds == UNBOUNDED && n.input(0).dtype() == to.dtype {
+        return one(pooled::<T>(n, n.input(0))?);
+    }
     let y = pooled::<T>(n, n.input(0).cast(DType::F32))?;
     one(to.held(if T::NAME == MaxPool::NAME { y } else { round_away(y * NUDGE) }, bounds))
 }

@@ -3,7 +3,6 @@
 use super::prelude::*;
 
 pub(super) const LINES: Lines = &[
-    ("DequantizeBitField", ANY, bit_field),
     ("DequantizeLinear", ANY, dequantize),
     ("DynamicQuantizeLinear", ANY, |n| if n.input(0).dtype() == DType::F32 { same(n) } else { n.expansion() }),
     // ONNX Runtime takes no zero point for each row.
@@ -53,13 +52,4 @@ fn quantize<'b>(n: &OurNode<'b>) -> Result<Form<'b>> {
 
 fn dequantize<'b>(n: &OurNode<'b>) -> Result<Form<'b>> {
     linear(n, n.result().dtype(), n.input(0).dtype())?.map_or_else(|| n.expansion(), Twin::done)
-}
-
-fn bit_field<'b>(n: &OurNode<'b>) -> Result<Form<'b>> {
-    let ([bytes, scale, zero_point], DequantizeBitField { shift, bits }) = (n.first(), n.op()?);
-    let shifted = if shift == 0 { bytes } else { bytes / f64::from(1 << shift) };
-    let field = shifted.apply_with(BitAnd {}, &[bytes.like(f64::from((1 << bits) - 1))]).cast(DType::F32);
-    let by_row = |list: Expr<'b>| list.cast(DType::F32).unsqueeze(&[-1]);
-    let centred = zero_point.given().map_or(field, |zero_point| field - by_row(zero_point));
-    formula(scale.given().map_or(centred, |scale| centred * by_row(scale)))
 }

@@ -17,25 +17,57 @@ fn block_size(size: usize) -> Result<usize> {
     Ok(size)
 }
 
-/// The fields of each row of bytes, the lowest first, with the row's scale and zero point if it has them. Taken one
-/// field at a time, no step grows by more than constant folding allows.
-fn fields<'b>(bytes: Expr<'b>, bits: usize, by_row: &[Expr<'b>]) -> Expr<'b> {
-    let planes = (0..8).step_by(bits).map(|shift| bytes.apply_with(DequantizeBitField { shift, bits }, by_row));
-    stack(planes, -1).reshape(&[bytes.sizes(0, -1), bytes.size(-1) * (8 / bits) as f64])
+/// The first `count` fields of each row of bytes, the lowest first. With `are_centred`, the middle value becomes zero.
+fn fields<'b>(bytes: Expr<'b>, bits: usize, count: Expr<'b>, are_centred: bool) -> Result<Expr<'b>> {
+    let (b, ty, per_byte) = (bytes.builder(), bytes.ty(), 8 / bits);
+    ensure!(ty.dtype == DType::U8 && bytes.rank()? > 0, "needs packed bytes, got {ty}");
+    let dtypes = [[DType::U2, DType::I2], [DType::U4, DType::I4], [DType::U8, DType::I8]];
+    let (dtype, mask) = (dtypes[bits / 4][usize::from(are_centred)], u8::MAX >> (8 - bits));
+    let middle = u8::from(are_centred) << (bits - 1);
+    let all = match ty.as_constant() {
+        Some(packed) => {
+            let mut shape = packed.shape().to_vec();
+            shape[packed.rank() - 1] *= per_byte;
+            let mut codes = Tensor::zeros(dtype, &shape)?;
+            for (codes, byte) in codes.make_mut()?.chunks_exact_mut(per_byte).zip(packed.bytes()) {
+                codes
+                    .iter_mut()
+                    .zip((0..8).step_by(bits))
+                    .for_each(|(code, shift)| *code = (byte >> shift) & mask ^ middle);
+            }
+            packed.release_pages();
+            b.constant(codes)
+        }
+        None => {
+            let wide = bytes.cast(DType::I32);
+            let field = |shift| (wide / f64::from(1 << shift)).apply_with(BitAnd {}, &[wide.like(mask.into())]);
+            let rows = stack((0..8).step_by(bits).map(field), -1);
+            (rows.reshape(&[bytes.sizes(0, -1), bytes.size(-1) * per_byte as f64]) - f64::from(middle)).cast(dtype)
+        }
+    };
+    let is_whole = count.known_int().is_some_and(|count| all.size(-1).known_int() == Some(count));
+    Ok(if is_whole { all } else { all.slice_between(-1, b.ints(&[0]), count) })
 }
 
-/// A zero point for each scale, from packed ones, plain ones or none.
-fn zero_points<'b>(given: Expr<'b>, scales: Expr<'b>, bits: usize) -> Expr<'b> {
-    let b = scales.builder();
+/// `bytes` in another shape, and still a literal if they were one.
+fn reshaped<'b>(bytes: Expr<'b>, sizes: &[Expr<'b>]) -> Result<Expr<'b>> {
+    let result = bytes.reshape(sizes);
+    Ok(match (bytes.ty().as_constant(), result.ty().shape()) {
+        (Some(tensor), Some(shape)) => bytes.builder().constant(tensor.reshaped(&shape)?),
+        _ => result,
+    })
+}
+
+/// A zero point for each scale, from packed ones or plain ones.
+fn zero_points<'b>(given: Expr<'b>, scales: Expr<'b>, bits: usize) -> Result<Expr<'b>> {
     match given.given() {
-        // Adding to the scales' own zeros folds at any size, which broadcasting a number would not.
-        None => scales.less(scales).cast(DType::F32) + f64::from(1 << (bits - 1)),
+        None => Ok(given),
         Some(packed) if packed.dtype() == DType::U8 => {
             let per_byte = (8 / bits) as f64;
-            let rows = packed.reshape(&[scales.sizes(0, -1), (scales.size(-1) + (per_byte - 1.0)) / per_byte]);
-            fields(rows, bits, &[]).slice_between(-1, b.ints(&[0]), scales.size(-1))
+            let rows = reshaped(packed, &[scales.sizes(0, -1), (scales.size(-1) + (per_byte - 1.0)) / per_byte])?;
+            fields(rows, bits, scales.size(-1), false)
         }
-        Some(plain) => plain.reshape(&[scales.shape()]),
+        Some(plain) => Ok(plain.reshape(&[scales.shape()])),
     }
 }
 
@@ -46,12 +78,15 @@ fn matmul<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     // This is the least accuracy that will do, and ours is the most.
     n.ignore(&["accuracy_level"]);
     let (depth, columns) = (n.attr::<usize>("K")?, n.attr::<usize>("N")?);
-    let (bits, block) = (bits(n)?, block_size(n.attr("block_size")?)?);
+    let (bits, block_size) = (bits(n)?, block_size(n.attr("block_size")?)?);
+    let blocks = depth.div_ceil(block_size);
     let [depth, columns, blocks, bytes] =
-        [depth, columns, depth.div_ceil(block), block / 8 * bits].map(|size| n.b.ints(&[size as i64]));
-    let scales = scales.reshape(&[columns, blocks]);
-    let padded = fields(packed.reshape(&[columns, blocks, bytes]), bits, &[scales, zero_points(zeros, scales, bits)]);
-    let weight = flatten(padded, 1).slice_between(1, n.b.ints(&[0]), depth);
+        [depth, columns, blocks, blocks.saturating_mul(block_size / 8).saturating_mul(bits)]
+            .map(|size| n.b.ints(&[size as i64]));
+    let scales = scales.reshape(&[columns, blocks]).cast(DType::F32);
+    let codes = fields(reshaped(packed, &[columns, bytes])?, bits, depth, zeros.is_absent())?;
+    let op = DequantizeLinear { to: DType::F32, axis: 1, block_size };
+    let weight = codes.apply_with(op, &[scales, zero_points(zeros, scales, bits)?]);
     let y = x.widened().apply_with(MatMul { transpose_a: false, transpose_b: true }, &[weight]);
     one(plus(y, bias).cast(x.dtype()))
 }
@@ -63,15 +98,20 @@ fn gather<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     let (gathered, blocked) = (axis_index(gathered, rank)? as i64, axis_index(blocked, rank)? as i64);
     let is_packed = data.dtype() == DType::U8;
     ensure!(!is_packed || blocked + 1 == rank as i64, "bytes must be quantised along their last axis");
-    let dequantised = |[data, scales, zeros]: [Expr<'b>; 3], axis| {
-        let (codes, zeros) =
-            if is_packed { (fields(data, bits, &[]), zero_points(zeros, scales, bits)) } else { (data, zeros) };
+    let (codes, zeros) = match is_packed {
+        true => (
+            fields(data, bits, data.size(-1) * (8 / bits) as f64, zeros.is_absent())?,
+            zero_points(zeros, scales, bits)?,
+        ),
+        false => (data, zeros),
+    };
+    let dequantised = |[codes, scales, zeros]: [Expr<'b>; 3], axis| {
         codes.apply_with(DequantizeLinear { to: scales.dtype(), axis, block_size }, &[scales, zeros])
     };
     if gathered == blocked {
-        return one(dequantised([data, scales, zeros], blocked).gather(gathered, indices));
+        return one(dequantised([codes, scales, zeros], blocked).gather(gathered, indices));
     }
     // The table stays narrow, and only the rows that are picked are widened.
-    let picked = [data, scales, zeros].map(|x| x.given().map_or(x, |x| x.gather(gathered, indices)));
+    let picked = [codes, scales, zeros].map(|x| x.given().map_or(x, |x| x.gather(gathered, indices)));
     one(dequantised(picked, if blocked < gathered { blocked } else { blocked - rank as i64 }))
 }

@@ -42,8 +42,11 @@ fn gemm<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     ensure!(scale.is_absent() == zero_point.is_absent(), "`y_scale` and `y_zero_point` must be given together");
     let matrix = |x, name| with_rank(x, 2).and_then(|x| Ok(if n.flag(name)? { x.transpose([1, 0]) } else { x }));
     let sums = matrix(a, "transA")?.apply_with(MatMulInteger {}, &[matrix(b, "transB")?, a_zero, b_zero]);
-    let (sums, multiplier) = (plus(sums.cast(DType::F32), bias), a_scale * n.attr_or("alpha", 1.0)? * b_scale);
-    one(if scale.is_absent() { sums * multiplier } else { requantise(sums, multiplier / scale, zero_point) })
+    let factor = a_scale * n.attr_or("alpha", 1.0)? * b_scale;
+    one(match scale.given() {
+        Some(scale) => requantise(sums, bias, factor / scale, zero_point),
+        None => plus(sums.cast(DType::F32), bias) * factor,
+    })
 }
 
 /// Only the weights are narrow: the input and the state are not rounded to 8 bits, as the operator would allow.

@@ -1,12 +1,12 @@
 //! Exact products of 8-bit integers by constant weights. A dense layer is a convolution with one tap.
 
-use porcini_kernels::{ConvShape, IntegerConv, IntegerOutput, Quantised, RowsMut};
-use porcini_ops::builtin::{ConvInteger, MatMulInteger};
+use porcini_kernels::{ConvShape, IntegerConv, IntegerOutput, Quantised, Requantise, RowsMut};
+use porcini_ops::builtin::{ConvInteger, MatMulInteger, WindowAxis};
 use porcini_tensor::Tensor;
 
-use super::conv::{Sliding, conv_shape, geometry};
-use super::epilogue::Finish;
-use super::prelude::*;
+use super::super::conv::{Sliding, conv_shape, geometry};
+use super::super::epilogue::Finish;
+use super::super::prelude::*;
 
 /// The constant weights of an integer product, and the zero point of each output.
 fn weights<'g>(graph: &'g Graph, node: &Node) -> Option<(&'g Tensor, Vec<i64>)> {
@@ -29,37 +29,53 @@ pub(super) fn has_kernel(graph: &Graph, node: &Node) -> bool {
     weights(graph, node).is_some()
 }
 
-/// The kernel that stores the sums as they are.
-pub(super) fn sums(selector: &mut Selector, id: NodeId) -> Option<Box<dyn Kernel>> {
-    select(selector, id, None)
+fn axes(selector: &Selector, node: &Node, op: &ConvInteger) -> Option<Vec<WindowAxis>> {
+    geometry(selector, node, op.conv().window(), &selector.dims(node.input(1)?)[2..])
 }
 
-/// With an epilogue, the sums are converted to `f32` first.
-pub(super) fn select(selector: &mut Selector, id: NodeId, finish: Option<Finish>) -> Option<Box<dyn Kernel>> {
+pub(in super::super) fn can_run(selector: &Selector, id: NodeId) -> bool {
+    let node = &selector.graph[id];
+    has_kernel(selector.graph, node) && ConvInteger::of(node).is_none_or(|op| axes(selector, node, &op).is_some())
+}
+
+/// What becomes of the sums.
+pub(in super::super) enum Ending {
+    Sums,
+    Floats(Finish),
+    Bytes(Requantise),
+}
+
+/// The kernel that stores the sums as they are.
+pub(in super::super) fn sums(selector: &mut Selector, id: NodeId) -> Option<Box<dyn Kernel>> {
+    select(selector, id, Ending::Sums)
+}
+
+pub(in super::super) fn select(selector: &mut Selector, id: NodeId, ending: Ending) -> Option<Box<dyn Kernel>> {
     let (node, cx) = (&selector.graph[id], selector.target.cpu.context(&mut []));
     let ((weight, zeros), x) = (weights(selector.graph, node)?, node.input(0)?);
     let (bytes, is_signed) = (weight.bytes(), weight.dtype() == DType::I8);
     let centred = |at: usize, output: usize| number(bytes[at], is_signed) - zeros[output] as i16;
     let depth = weight.len() / zeros.len();
-    let (packed, input) = match ConvInteger::of(node).map(|op| op.conv()) {
+    let (packed, input) = match ConvInteger::of(node) {
         Some(conv) => {
-            let axes = geometry(selector, node, conv.window(), &selector.dims(node.input(1)?)[2..])?;
+            let axes = axes(selector, node, &conv)?;
             let taps = depth / weight.shape()[1];
             let element = |output, input, tap| centred(output * depth + input * taps + tap, output);
             (
-                IntegerConv::new(&cx, conv_shape(weight.shape(), conv.groups), element),
+                IntegerConv::new(&cx, conv_shape(weight.shape(), conv.groups), axes.last()?.dilation > 1, element),
                 Input::Image(Sliding::new(selector, x, &axes)),
             )
         }
         None => {
             let shape = ConvShape { in_channels: depth, out_channels: zeros.len(), groups: 1, kernel: &[1] };
-            let packed = IntegerConv::new(&cx, shape, |output, input, _| centred(input * zeros.len() + output, output));
+            let packed =
+                IntegerConv::new(&cx, shape, false, |output, input, _| centred(input * zeros.len() + output, output));
             (packed, Input::Rows(selector.read(x)))
         }
     };
     weight.release_pages();
     let zero = node.input(2).map(|zero| selector.read(zero));
-    boxed(IntegerProduct { packed, input, zero, depth, outputs: zeros.len(), finish })
+    boxed(IntegerProduct { packed, input, zero, depth, outputs: zeros.len(), ending })
 }
 
 fn number(byte: u8, is_signed: bool) -> i16 {
@@ -77,7 +93,7 @@ struct IntegerProduct {
     zero: Option<usize>,
     depth: usize,
     outputs: usize,
-    finish: Option<Finish>,
+    ending: Ending,
 }
 
 impl IntegerProduct {
@@ -91,11 +107,12 @@ impl IntegerProduct {
 
 impl Kernel for IntegerProduct {
     fn name(&self) -> &'static str {
-        "integer product"
+        self.packed.method()
     }
 
-    fn scratch(&self, shapes: &Shapes, _: &Cpu) -> usize {
-        self.packed.scratch_bytes(&self.window(shapes).1)
+    fn scratch(&self, shapes: &Shapes, cpu: &Cpu) -> usize {
+        let (x, window) = self.window(shapes);
+        self.packed.scratch_bytes(&window, shapes.dtype(x) == DType::I8, cpu.threads())
     }
 
     fn flops(&self, shapes: &Shapes) -> usize {
@@ -110,16 +127,13 @@ impl Kernel for IntegerProduct {
         let ((x, window), is_signed) = (self.window(&call.shapes), |index| call.shapes.dtype(index) == DType::I8);
         let zero = self.zero.map_or(0, |zero| number(call.bytes[zero][0], is_signed(zero)));
         let x = Quantised { bytes: call.bytes[x], is_signed: is_signed(x), zero };
-        match &self.finish {
-            Some(finish) => finish.with(call, self.outputs, |epilogue| {
-                self.packed.run(
-                    cx,
-                    &window,
-                    x,
-                    IntegerOutput::Floats(epilogue, RowsMut::new(floats(out), self.outputs)),
-                );
+        let mut run = |out: IntegerOutput| self.packed.run(cx, &window, x, out);
+        match &self.ending {
+            Ending::Sums => run(IntegerOutput::Sums(bytemuck::cast_slice_mut(out))),
+            Ending::Floats(finish) => finish.with(call, self.outputs, |epilogue| {
+                run(IntegerOutput::Floats(finish.factors(call), epilogue, RowsMut::new(floats(out), self.outputs)));
             }),
-            None => self.packed.run(cx, &window, x, IntegerOutput::Sums(bytemuck::cast_slice_mut(out))),
+            Ending::Bytes(requantise) => run(IntegerOutput::Bytes(requantise, out)),
         }
         Ok(())
     }

@@ -1,0 +1,167 @@
+use super::gemm::EpilogueCase;
+use super::window::{Tap, convolved, random_axes, taps};
+use super::*;
+use crate::*;
+
+/// Bytes that favour the extremes, at which a product would saturate.
+fn extreme_bytes(rng: &mut Rng, len: usize) -> Vec<u8> {
+    let options = pick(rng, &[&[0, 127, 128, 255, 77][..], &[255], &[0, 255], &[127, 128]]);
+    (0..len).map(|_| pick(rng, options)).collect()
+}
+
+fn number(byte: u8, is_signed: bool) -> i32 {
+    if is_signed { (byte as i8).into() } else { byte.into() }
+}
+
+fn random_requantise(rng: &mut Rng, columns: usize, typical: f32) -> Requantise {
+    let rescaling = match rng.bool() {
+        true => Rescaling::Float {
+            biases: (0..columns).map(|_| rng.i32(-500..500) as f32).collect(),
+            factors: (0..columns).map(|_| pick(rng, &[0.5, 50.0 / typical, -70.0 / typical])).collect(),
+        },
+        false => Rescaling::Fixed {
+            biases: (0..columns).map(|_| rng.i32(-500..500)).collect(),
+            fractions: (0..columns).map(|_| if rng.bool() { 1 << 30 } else { rng.u32(1 << 30..1 << 31) }).collect(),
+            shifts: (0..columns).map(|_| pick(rng, &[0, 1, 31, (typical / 50.0).max(1.0).log2() as u32])).collect(),
+            rounds_twice: rng.bool(),
+        },
+    };
+    let bounds = pick(rng, &[(-128, 127), (0, 255), (3, 200)]);
+    Requantise { rescaling, zero: rng.i32(bounds.0..=bounds.1), bounds: bounds.0..=bounds.1 }
+}
+
+fn requantised(Requantise { rescaling, zero, bounds }: &Requantise, sum: i32, column: usize) -> u8 {
+    let steps = match rescaling {
+        Rescaling::Float { biases, factors } => {
+            ((sum as f32 + biases[column]) * factors[column]).round_ties_even() as i64
+        }
+        Rescaling::Fixed { biases, fractions, shifts, rounds_twice } => {
+            let away = |x: i64, shift: u32| x.signum() * ((x.abs() + (1 << shift >> 1)) >> shift);
+            let product = i64::from(sum + biases[column]) * i64::from(fractions[column]);
+            if *rounds_twice {
+                away((product + (1 << 30)) >> 31, shifts[column])
+            } else {
+                away(product, 31 + shifts[column])
+            }
+        }
+    };
+    (steps + i64::from(*zero)).clamp((*bounds.start()).into(), (*bounds.end()).into()) as u8
+}
+
+#[test]
+fn integer_convolutions_are_exact() {
+    let shapes =
+        [(1, 3, 32), (1, 1, 1), (1, 21, 7), (1, 24, 70), (1, 300, 18), (3, 1, 1), (43, 1, 1), (2, 5, 10), (4, 1, 2)];
+    for_each_seed(200, |rng, machines| {
+        let (groups, inputs, outputs) = pick(rng, &shapes);
+        let (batch, axes) = (pick(rng, &[0, 1, 1, 2]), random_axes(rng, false));
+        let kernel: Vec<_> = axes.iter().map(|axis| axis.kernel).collect();
+        let shape = ConvShape { in_channels: groups * inputs, out_channels: groups * outputs, groups, kernel: &kernel };
+        let (taps, count, columns) = (taps(batch, &axes), kernel.iter().product::<usize>(), shape.out_channels);
+        let bytes =
+            extreme_bytes(rng, batch * shape.in_channels * axes.iter().map(|axis| axis.input).product::<usize>());
+        let is_signed = rng.bool();
+        let x = Quantised { bytes: &bytes, is_signed, zero: number(rng.u8(..), is_signed) as i16 };
+        let (low, high) = pick(rng, &[(-255, 255), (-128, 127), (-30, 30), (60, 65), (-128, -128), (0, 0), (-9, 1)]);
+        let weights: Vec<i16> = (0..columns * inputs * count).map(|_| rng.i16(low..=high)).collect();
+        let centred: Vec<_> = bytes.iter().map(|&byte| (number(byte, is_signed) - i32::from(x.zero)) as f32).collect();
+        let floats: Vec<f32> = weights.iter().map(|&weight| weight.into()).collect();
+        let sum = |at: usize| convolved(shape, &taps[at / columns], &centred, &floats, at % columns) as i32;
+        let expected: Vec<i32> = (0..taps.len() * columns).map(sum).collect();
+
+        let typical = expected.iter().map(|sum| sum.abs()).max().unwrap_or(0).max(1) as f32;
+        let (case, requantise) =
+            (EpilogueCase::new(rng, [taps.len(), columns]), random_requantise(rng, columns, typical));
+        let factors: Vec<f32> = (0..pick(rng, &[1, columns])).map(|_| rng.f32() / typical).collect();
+        let finished =
+            case.expected(|pixel, o| f64::from(expected[pixel * columns + o]) * f64::from(factors[o % factors.len()]));
+        let narrowed: Vec<u8> =
+            expected.iter().enumerate().map(|(at, &sum)| requantised(&requantise, sum, at % columns)).collect();
+        for machine in machines {
+            let weight = |o: usize, i: usize, t: usize| weights[(o * inputs + i) * count + t];
+            let conv = IntegerConv::new(&machine.cx(), shape, axes[axes.len() - 1].dilation > 1, weight);
+            let window = Window::new(batch, &axes);
+            let run = |out: IntegerOutput| {
+                let scratch = conv.scratch_bytes(&window, is_signed, machine.pool.threads());
+                machine.with_scratch(scratch, |cx| conv.run(cx, &window, x, out));
+            };
+            let (mut sums, mut fused, mut apart) =
+                (vec![-1; expected.len()], vec![9; expected.len()], vec![9; expected.len()]);
+            run(IntegerOutput::Sums(&mut sums));
+            assert!(sums == expected, "{}: {shape:?} {axes:?}", machine.isa);
+            run(IntegerOutput::Bytes(&requantise, &mut fused));
+            requantise.run(&machine.cx(), &sums, &mut apart);
+            assert!(fused == narrowed && apart == narrowed, "{}: {shape:?} {requantise:?}", machine.isa);
+            let out = case.run(|epilogue, out| run(IntegerOutput::Floats(&factors, epilogue, out)));
+            machine.assert_close(&out, &finished, 1e-5, shape);
+        }
+    });
+}
+
+#[test]
+fn block_weights_multiply_as_their_floats_do() {
+    for_each_seed(120, |rng, machines| {
+        let (m, depth, columns) =
+            (pick(rng, &[0, 1, 1, 3, 4, 50]), pick(rng, &[1usize, 37, 64, 700]), pick(rng, &[1, 16, 45, 300]));
+        let (block, bits, is_shared) = (pick(rng, &[8, 32, 128, depth]), pick(rng, &[4, 8]), rng.bool());
+        let codes: Vec<u8> = (0..depth * columns).map(|_| rng.u8(..) >> (8 - bits)).collect();
+        let mut parameter =
+            |_| [(rng.f32() - 0.3) / (1 << bits) as f32, if is_shared { 8.0 } else { rng.u8(..16).into() }];
+        let parameters: Vec<[f32; 2]> = (0..depth.div_ceil(block) * columns).map(&mut parameter).collect();
+        let (x, case) = (noise(rng, m * (depth + 3)), EpilogueCase::new(rng, [m, columns]));
+        let expected = case.expected(|row, column| {
+            let term = |k: usize| {
+                let [scale, zero] = parameters[k / block * columns + column].map(f64::from);
+                f64::from(x[row * (depth + 3) + k]) * (f64::from(codes[k * columns + column]) - zero) * scale
+            };
+            (0..depth).map(term).sum()
+        });
+        for machine in machines {
+            let shape = BlockShape { depth, columns, block, bits };
+            let layer = BlockDense::new(
+                &machine.cx(),
+                shape,
+                |k, n| codes[k * columns + n],
+                |b, n| parameters[b * columns + n],
+            );
+            let out = case.run(|epilogue, out| {
+                let scratch = layer.scratch_bytes(m, machine.pool.threads());
+                machine.with_scratch(scratch, |cx| layer.run(cx, m, Rows::new(&x, depth + 3), epilogue, out));
+            });
+            machine.assert_close(&out, &expected, 5e-5, (m, shape));
+        }
+    });
+}
+
+#[test]
+fn bytes_are_pooled() {
+    for_each_seed(150, |rng, machines| {
+        let (ceil_mode, is_signed, is_max) = (rng.bool(), rng.bool(), rng.bool());
+        let (batch, channels, axes) = (rng.usize(1..3), pick(rng, &[1, 3, 16, 69]), random_axes(rng, ceil_mode));
+        let bytes: Vec<u8> =
+            (0..batch * channels * axes.iter().map(|axis| axis.input).product::<usize>()).map(|_| rng.u8(..)).collect();
+        let x = Quantised { bytes: &bytes, is_signed, zero: number(rng.u8(..), is_signed) as i16 };
+        let pool =
+            BytePool { x, factor: pick(rng, &[1.0, 0.5, 2.0]), zero: 3, bounds: pick(rng, &[[-128, 127], [0, 255]]) };
+        let mut expected = Vec::new();
+        for taps in taps(batch, &axes) {
+            let pixels = || taps.iter().filter_map(|&tap| if let Tap::Pixel(at) = tap { Some(at) } else { None });
+            let count = taps.iter().filter(|&&tap| tap != Tap::Overhang).count() as f64;
+            expected.extend((0..channels).map(|channel| {
+                let values =
+                    pixels().map(|at| f64::from(number(bytes[at * channels + channel], is_signed) - i32::from(x.zero)));
+                let pooled =
+                    if is_max { values.fold(f64::NEG_INFINITY, f64::max) } else { values.sum::<f64>() / count };
+                let steps = (pooled * f64::from(pool.factor)).round_ties_even() + 3.0;
+                (!steps.is_nan()).then(|| (steps as i32).clamp(pool.bounds[0], pool.bounds[1]) as u8)
+            }));
+        }
+        let pooling = if is_max { Pooling::Max } else { Pooling::Average { count_include_pad: true } };
+        for machine in machines {
+            let mut out = vec![7; expected.len()];
+            pool.run(&machine.cx(), pooling, &Window::new(batch, &axes), channels, &mut out);
+            let agrees = out.iter().zip(&expected).all(|(&out, expected)| expected.is_none_or(|byte| byte == out));
+            assert!(agrees, "{}: {pooling:?} {axes:?}", machine.isa);
+        }
+    });
+}
