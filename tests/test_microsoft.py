@@ -170,10 +170,10 @@ def test_matmul_n_bits(bits, zeros, depth):
 
 
 @pytest.mark.parametrize("bits", [2, 4, 8])
-def test_large_packed_weights_fold(bits):
+def test_large_packed_weights_stay_narrow(bits):
     operands = [random(3, 1024), codes(2048, 32, 4 * bits), scales(2048, 32)]
     model, _ = single("MatMulNBits", operands, K=1024, N=2048, bits=bits, block_size=32)
-    assert [step.op for step in porcini.load(model).graph.nodes] == ["MatMul"]
+    assert [step.op for step in porcini.load(model).graph.nodes] == ["DequantizeLinear", "MatMul"]
 
 
 def test_gather_block_quantized():
