@@ -2,6 +2,7 @@
 //!
 //! A format's versions and quirks end here. This crate knows nothing of passes or kernels.
 
+pub mod bits;
 pub mod ckpt;
 mod detect;
 mod encrypted;

@@ -1,4 +1,4 @@
-//! The outside of the file: a header, three sections that each start on a page, and a checksum of it all.
+//! The outside of the file: a header, three sections, and a checksum of it all.
 
 use std::borrow::Cow;
 use std::io::{self, Write};
@@ -12,8 +12,10 @@ use super::schema::Span;
 
 /// The high bit and the line end show a transfer that took the file for text.
 const SIGNATURE: [u8; 12] = *b"\x89PORCINI\r\n\x1a\n";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 const PAGE: usize = 4096;
+/// Starting a smaller item on a page would waste over a hundredth of its size.
+const MIN_PAGED: usize = 64 * PAGE;
 /// The file is hashed in chunks of this size, so that threads can share the work.
 const CHUNK: usize = 2 << 20;
 const CHECKSUM_LEN: usize = size_of::<u64>();
@@ -104,8 +106,13 @@ pub(super) struct Section<'a> {
 }
 
 impl<'a> Section<'a> {
+    /// Where it starts, if what is before it ends at `offset`.
+    fn start(&self, offset: usize) -> usize {
+        offset.next_multiple_of(if self.len < MIN_PAGED { Buffer::ALIGN } else { PAGE })
+    }
+
     pub(super) fn add(&mut self, bytes: Cow<'a, [u8]>) -> Span {
-        let offset = self.len.next_multiple_of(if bytes.len() < PAGE { Buffer::ALIGN } else { PAGE });
+        let offset = self.len.next_multiple_of(if bytes.len() < MIN_PAGED { Buffer::ALIGN } else { PAGE });
         let span = Span { offset: offset as u64, len: bytes.len() as u64 };
         self.len = offset + bytes.len();
         self.parts.push((offset, bytes));
@@ -114,8 +121,8 @@ impl<'a> Section<'a> {
 }
 
 pub(super) fn write(out: impl Write, manifest: &[u8], tensors: &Section, packed: &Section) -> io::Result<()> {
-    let tensors_start = (size_of::<Header>() + manifest.len()).next_multiple_of(PAGE);
-    let packed_start = (tensors_start + tensors.len).next_multiple_of(PAGE);
+    let tensors_start = tensors.start(size_of::<Header>() + manifest.len());
+    let packed_start = packed.start(tensors_start + tensors.len);
     let header = Header {
         signature: SIGNATURE,
         version: VERSION,

@@ -11,7 +11,7 @@ use prost::Message;
 
 use super::frame::Frame;
 use super::schema::{self, Kind, Span};
-use crate::{Imported, Metadata};
+use crate::{Imported, Metadata, bits};
 
 /// Checks a file on some threads, and gives its model and its packed weights, which share the file's memory.
 ///
@@ -134,6 +134,10 @@ impl Frame {
             _ if dtype.is_container() => {
                 let items = message.items.into_iter().map(|item| self.tensor(item));
                 Tensor::container(dtype, items.collect::<Result<Vec<_>>>()?)
+            }
+            Some(placed) if message.shares_bytes => {
+                let stream = part(&self.tensors, placed.span)?;
+                bits::unpack(stream.bytes(), dtype, &shape).inspect(|_| stream.release_pages())
             }
             Some(placed) => Tensor::from_saved(dtype, &shape, self.saved(&placed, &shape)?),
             None => Tensor::from_buffer(dtype, &shape, Buffer::copy_of(&message.inline)?),

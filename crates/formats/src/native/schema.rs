@@ -138,6 +138,9 @@ pub(super) struct Tensor {
     pub strings: Vec<String>,
     #[prost(message, repeated, tag = "6")]
     pub items: Vec<Tensor>,
+    /// Whether elements of under a byte are a stream of bits. Since version 2.
+    #[prost(bool, tag = "7")]
+    pub shares_bytes: bool,
 }
 
 /// Elements in the section of tensors or, if they have a panel width, in that of packed weights.

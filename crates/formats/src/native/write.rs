@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use super::frame::{self, Section};
 use super::schema::{self, Kind, Span};
 use crate::replace::replace_file;
-use crate::{Imported, Metadata};
+use crate::{Imported, Metadata, bits};
 
 /// Smaller tensors go in the manifest, so that loading them touches no other page.
 const MIN_PLACED_BYTES: usize = 16 << 10;
@@ -54,8 +54,8 @@ fn metadata(metadata: Metadata) -> schema::Metadata {
 #[derive(Default)]
 struct Writer<'a> {
     tensors: Section<'a>,
-    /// Equal tensors share one place.
-    placed: FxHashMap<Fingerprint, Span>,
+    /// Equal tensors share one place. For a stream of bits, the element type must be equal too.
+    placed: FxHashMap<(Fingerprint, Option<DType>), Span>,
     packed: FxHashMap<Fingerprint, Vec<(Span, &'a Bytes)>>,
 }
 
@@ -131,12 +131,20 @@ impl<'a> Writer<'a> {
             message.strings = tensor.strings()?.into_iter().map(str::to_owned).collect();
         } else if dtype.is_container() {
             message.items = tensor.items()?.into_iter().map(|item| self.tensor(item, false)).collect::<Result<_>>()?;
+        } else if bits::is_packed(dtype) {
+            (message.shares_bytes, message.placed) = (true, Some(self.place_bits(tensor)));
         } else if tensor.byte_len() < MIN_PLACED_BYTES {
             message.inline = Bytes::copy_from_slice(tensor.bytes());
         } else {
             message.placed = Some(self.place(tensor, is_only_packed));
         }
         Ok(message)
+    }
+
+    fn place_bits(&mut self, tensor: &Tensor) -> schema::Placed {
+        let key = (tensor.fingerprint(), Some(tensor.dtype()));
+        let span = *self.placed.entry(key).or_insert_with(|| self.tensors.add(bits::pack(tensor).into()));
+        schema::Placed { span, fingerprint: key.0.to_le_bytes().into(), ..Default::default() }
     }
 
     fn place(&mut self, tensor: &'a Tensor, is_only_packed: bool) -> schema::Placed {
@@ -150,7 +158,7 @@ impl<'a> Writer<'a> {
                 schema::Placed { span, fingerprint, panel_width: width as u32, is_transposed }
             }
             None => {
-                let span = *self.placed.entry(source).or_insert_with(|| self.tensors.add(bytes));
+                let span = *self.placed.entry((source, None)).or_insert_with(|| self.tensors.add(bytes));
                 schema::Placed { span, fingerprint, ..Default::default() }
             }
         }

@@ -2,7 +2,7 @@
 
 use std::io::{Read, Write};
 
-use porcini_tensor::{Buffer, DType, Result, Shape, Tensor, checked_len, ensure, error};
+use porcini_tensor::{Buffer, DType, FileBytes, Result, Shape, Tensor, checked_len, ensure, error};
 
 use super::damaged;
 use super::header::Header;
@@ -35,6 +35,17 @@ pub(super) fn read(reader: impl Read, len: u64) -> Result<Tensor> {
     // Fortran order is the row-major order of the transpose.
     let (axes, transposed): (Shape, Shape) = shape.into_iter().enumerate().rev().unzip();
     tensor(&transposed)?.permuted(&axes)
+}
+
+/// [`read`], which shares the file's memory if the elements lie there as a tensor has them.
+pub(super) fn map(file: &FileBytes) -> Result<Tensor> {
+    let (whole, mut rest) = (file.bytes(), &file.bytes()[..]);
+    let Header { dtype, string_width, shape, is_fortran_order, is_byte_swapped } = Header::read(&mut rest)?;
+    let is_plain = string_width.is_none() && !is_fortran_order && !is_byte_swapped;
+    match is_plain && checked_len(dtype, &shape)? * dtype.size() == rest.len() {
+        true => file.tensor(dtype, &shape, whole.slice(whole.len() - rest.len()..)),
+        false => read(&whole[..], whole.len() as u64),
+    }
 }
 
 /// Decodes strings that are padded with zeros to `width` units, which are code points or else bytes of UTF-8.

@@ -25,6 +25,18 @@ pub fn read(path: impl AsRef<Path>) -> Result<Contents> {
     FileBytes::open(path).and_then(|file| from_bytes(file.bytes())).at(|| path.display())
 }
 
+/// [`read`], for data that may not fit in memory. Large arrays stay in the file, or if they are compressed go to a
+/// temporary one, and [`Tensor::release_pages`] gives back what has been read of them.
+pub fn map(path: impl AsRef<Path>) -> Result<Contents> {
+    let path = path.as_ref();
+    let contents = |file: FileBytes| match file.bytes()[..] {
+        [] => bail!("the file is empty"),
+        [b'P', b'K', ..] => archive::map(&file).map(Contents::Archive),
+        _ => array::map(&file).map(Contents::Array),
+    };
+    FileBytes::open(path).and_then(contents).at(|| path.display())
+}
+
 /// Reads the bytes of a `.npy` or a `.npz` file.
 pub fn from_bytes(bytes: &[u8]) -> Result<Contents> {
     match bytes {

@@ -7,6 +7,7 @@ use porcini_tensor::{Buffer, Context, DType, Result, Shape, Tensor, TensorWriter
 
 use super::proto::{Dimension, SparseTensorProto, TensorProto, TensorType, TypeProto};
 use crate::ModelFile;
+use crate::bits::unpack;
 
 /// ONNX's number for each element type.
 #[rustfmt::skip]
@@ -147,14 +148,4 @@ impl<'a> TensorReader<'a> {
         }
         Tensor::from_buffer(dtype, shape, buffer)
     }
-}
-
-/// Gives a byte to each element of a stream of bits, which starts at the low end of its first byte.
-fn unpack(packed: &[u8], dtype: DType, shape: &[usize]) -> Result<Tensor> {
-    let (mut tensor, bits) = (Tensor::zeros(dtype, shape)?, dtype.bits() as usize);
-    for (element, first_bit) in tensor.make_mut()?.iter_mut().zip((0..).step_by(bits)) {
-        let window = u16::from_le_bytes([packed[first_bit / 8], packed.get(first_bit / 8 + 1).copied().unwrap_or(0)]);
-        *element = (window >> (first_bit % 8)) as u8 % (1 << bits);
-    }
-    Ok(tensor)
 }

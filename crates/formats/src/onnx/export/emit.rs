@@ -47,6 +47,7 @@ pub(super) struct Emitter {
 struct Scope<'a> {
     emitter: &'a mut Emitter,
     graph: &'a Graph,
+    is_region: bool,
     proto: GraphProto,
     names: FxHashMap<ValueId, String>,
     /// The names of the main graph's outputs, which their values take.
@@ -99,7 +100,7 @@ impl Emitter {
 
     /// A region whose last inputs are values of the graph around it, which have these names.
     fn subgraph(&mut self, name: &str, region: &Graph, own_inputs: usize, captures: &[String]) -> Result<GraphProto> {
-        let mut scope = Scope::new(self, region);
+        let mut scope = Scope { is_region: true, ..Scope::new(self, region) };
         let (own, captured) = region.inputs().split_at(own_inputs);
         own.iter().for_each(|&input| scope.add_input(input, &region.ty(input).without_symbols()));
         scope.names.extend(captured.iter().copied().zip(captures.iter().cloned()).filter(|(_, name)| !name.is_empty()));
@@ -125,7 +126,7 @@ impl Emitter {
 impl<'a> Scope<'a> {
     fn new(emitter: &'a mut Emitter, graph: &'a Graph) -> Self {
         let (proto, names, output_names, constants, computed, results) = Default::default();
-        Self { emitter, graph, proto, names, output_names, constants, computed, results }
+        Self { emitter, graph, is_region: false, proto, names, output_names, constants, computed, results }
     }
 
     /// Gives a value the name that it had, as far as that is free.
@@ -150,10 +151,15 @@ impl<'a> Scope<'a> {
 
     /// A value's name. A constant is written when it is first asked for.
     fn name(&mut self, value: ValueId) -> Result<String> {
+        self.name_in(value, false)
+    }
+
+    /// [`Scope::name`]. A constant that `is_local` is written in this graph, however large it is.
+    fn name_in(&mut self, value: ValueId, is_local: bool) -> Result<String> {
         let Some(tensor) = self.graph.constant(value).filter(|_| !self.names.contains_key(&value)) else {
             return Ok(self.names[&value].clone());
         };
-        let is_weight = tensor.byte_len() > SMALL_BYTES && tensor.dtype().is_plain();
+        let is_weight = tensor.byte_len() > SMALL_BYTES && tensor.dtype().is_plain() && !is_local;
         let earlier = match is_weight {
             true => self.emitter.distinct_weights.as_ref().and_then(|weights| weights.get(tensor)),
             false => self.constants.get(tensor).filter(|_| self.graph.source(value) != Source::Parameter),
@@ -177,7 +183,9 @@ impl<'a> Scope<'a> {
     }
 
     fn add_node(&mut self, node: &'a Node) -> Result<()> {
-        let named = node.inputs.iter().map(|input| input.map_or(Ok(String::new()), |value| self.name(value)));
+        // ONNX Runtime fails to load a subgraph whose quantised weights lie outside it.
+        let is_local = self.is_region && matches!(onnx_name(node), ("", "DequantizeLinear" | "MatMulInteger"));
+        let named = node.inputs.iter().map(|input| input.map_or(Ok(String::new()), |x| self.name_in(x, is_local)));
         let mut input = named.collect::<Result<Vec<_>>>()?;
         if !node.stateful && node.regions.is_empty() {
             let (key, next) = ((&node.op, &node.attrs, input.clone(), node.outputs.len()), self.proto.node.len());

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use porcini_ir::{Attr, Dim, Symbol, Type};
 use porcini_tensor::{DType, Result, Tensor, bail};
 
+use crate::bits;
 use crate::onnx::proto::*;
 use crate::onnx::tensor::dtype_code;
 
@@ -22,28 +23,15 @@ pub(super) fn first_opset(dtype: DType) -> i64 {
 
 /// The length of [`raw_bytes`].
 pub(super) fn raw_len(tensor: &Tensor) -> usize {
-    match tensor.dtype() {
-        DType::Bool => tensor.len(),
-        dtype => (tensor.len() * dtype.bits() as usize).div_ceil(8),
-    }
+    bits::packed_len(tensor.dtype(), tensor.len())
 }
 
 /// The elements as ONNX stores them: truth is 1, and those under a byte are a stream of bits.
 pub(super) fn raw_bytes(tensor: &Tensor) -> Cow<'_, [u8]> {
-    let (bytes, bits) = (tensor.read_once(), tensor.dtype().bits() as usize);
     match tensor.dtype() {
-        DType::Bool => bytes.iter().map(|&byte| byte.min(1)).collect(),
-        _ if bits >= 8 => bytes,
-        _ => {
-            let mut packed = vec![0; raw_len(tensor) + 1];
-            for (element, first_bit) in bytes.iter().zip((0..).step_by(bits)) {
-                let [low, high] = (u16::from(element % (1 << bits)) << (first_bit % 8)).to_le_bytes();
-                packed[first_bit / 8] |= low;
-                packed[first_bit / 8 + 1] |= high;
-            }
-            packed.pop();
-            packed.into()
-        }
+        DType::Bool => tensor.read_once().iter().map(|&byte| byte.min(1)).collect(),
+        dtype if bits::is_packed(dtype) => bits::pack(tensor).into(),
+        _ => tensor.read_once(),
     }
 }
 

@@ -10,7 +10,7 @@ pub(super) const LINES: Lines = &[
         let axis = (n.input(0).ty().rank() != Some(1)).then_some(0i64);
         n.twin("Unique").with("axis", axis).with("sorted", n.op::<ArgUnique>()?.sorted).unused_results(1, 0).done()
     }),
-    ("Gather", MOVABLE, |n| indexed(n, &["axis"], n.indices(1)).done()),
+    ("Gather", MOVABLE, |n| super::quantised::look_up(n).unwrap_or_else(|| indexed(n, &["axis"], n.indices(1)).done())),
     ("GatherElements", MOVABLE, |n| top_values(n).unwrap_or_else(|| indexed(n, &["axis"], n.indices(1))).done()),
     ("GatherND", MOVABLE, |n| indexed(n, &["batch_dims"], n.input(1).cast(DType::I64)).done()),
     ("NonMaxSuppression", ANY, |n| {

@@ -53,3 +53,23 @@ fn quantize<'b>(n: &OurNode<'b>) -> Result<Form<'b>> {
 fn dequantize<'b>(n: &OurNode<'b>) -> Result<Form<'b>> {
     linear(n, n.result().dtype(), n.input(0).dtype())?.map_or_else(|| n.expansion(), Twin::done)
 }
+
+/// A `Gather` of rows from a table of bytes, with only those rows dequantised. Runtimes would do the whole table.
+pub(super) fn look_up<'b>(n: &OurNode<'b>) -> Option<Result<Form<'b>>> {
+    n.op::<Gather>().ok().filter(|op| op.axis == 0)?;
+    let (op, operands) = made_by::<DequantizeLinear>(n.input(0))?;
+    let [codes, scales, zero_points] = *operands.first_chunk()?;
+    let [height, _] = codes.ty().as_constant()?.shape().try_into().ok()?;
+    let is_by_row = (op.axis, op.block_size) == (0, 0) && scales.ty().shape()?[..] == [height];
+    let is_by_block = op.axis == 1 && op.block_size > 0 && scales.ty().shape()?.first() == Some(&height);
+    let fits = matches!(codes.dtype(), DType::I8 | DType::U8) && op.to == DType::F32 && scales.dtype() == DType::F32;
+    let axis = n.input(1).ty().rank().filter(|_| fits && (is_by_row || is_by_block))? as i64;
+
+    // ONNX Runtime would take a `DequantizeLinear` here for that of an activation, and fuse it into a layer that fails.
+    let rows = |x: Expr<'b>| x.gather(0, n.input(1)).cast(DType::F32);
+    let steps = rows(codes);
+    let spread =
+        |x| if is_by_row { Ok(rows(x).unsqueeze(&[-1])) } else { along_axis(rows(x), steps, axis, op.block_size) };
+    let centred = zero_points.given().map_or(Ok(steps), |zero_points| Ok(steps - spread(zero_points)?));
+    Some(centred.and_then(|centred| formula(centred * spread(scales)?)))
+}
