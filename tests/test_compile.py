@@ -62,7 +62,8 @@ def test_passes_shows_what_the_flags_leave(cli):
     listed = states(cli, "--begin", "cse,fold", "--end", "dce", "--disable", "fold")
     assert listed[:3] == [("cse", "begin"), ("fold", "begin, disabled"), ("dce", "built-in")]
     assert ("fold", "built-in, disabled") in listed
-    assert listed[-1] == ("dce", "end")
+    assert [step for step in listed if step[1] != "not scheduled"][-1] == ("dce", "end")
+    assert ("quantize-weights", "not scheduled") in listed
 
 
 def test_each_change_is_reported_and_dumped(cli):

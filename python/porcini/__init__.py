@@ -21,6 +21,7 @@ from porcini._graph import Graph, Match, Node
 from porcini._load import load, read_weights
 from porcini._porcini import Dim, Model, NonFinite, Operator, Profile, StepProfile, TensorInfo, Type, __version__
 from porcini._protect import protect
+from porcini._quantize import QuantizationReport, QuantizedLayer, quantize
 from porcini._registry import ForwardNode, Registry, SourceNode
 from porcini._session import InferenceSession, ModelMetadata, NodeArg
 from porcini._session_options import (
@@ -61,6 +62,8 @@ __all__ = [
     "NotFiniteError",
     "Operator",
     "Profile",
+    "QuantizationReport",
+    "QuantizedLayer",
     "Registry",
     "RunOptions",
     "Schedule",
@@ -77,6 +80,7 @@ __all__ = [
     "get_device",
     "load",
     "protect",
+    "quantize",
     "read_weights",
     "set_default_logger_severity",
 ]

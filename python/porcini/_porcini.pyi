@@ -22,6 +22,7 @@ __all__ = [
     "__version__",
     "load",
     "protect",
+    "quantize",
     "read_weights",
     "run_command",
 ]
@@ -53,6 +54,19 @@ def protect(
     ratio: str | None,
     predicates: Sequence[str],
 ) -> None: ...
+def quantize(
+    model: Model, calibration: object, settings: Mapping[str, object]
+) -> tuple[
+    Model,
+    tuple[
+        tuple[int, int],
+        tuple[float, float] | None,
+        float | None,
+        int,
+        list[tuple[str, str, int, float, float | None]],
+        str,
+    ],
+]: ...
 def run_command(args: Sequence[str]) -> int: ...
 
 @final

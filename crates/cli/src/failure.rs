@@ -49,6 +49,17 @@ impl From<porcini::Error> for Failure {
     }
 }
 
+/// For the callers that are not the command.
+impl From<Failure> for porcini::Error {
+    fn from(failure: Failure) -> Self {
+        match failure {
+            Failure::Refusal(message) | Failure::WrongCall(message) => Self::new(porcini::ErrorKind::Input, message),
+            Failure::Interrupted(_) => io::Error::from(io::ErrorKind::Interrupted).into(),
+            Failure::Output(error) => error.into(),
+        }
+    }
+}
+
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         Self::Output(error)

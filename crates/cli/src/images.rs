@@ -16,7 +16,7 @@ use crate::failure::{Failure, Result};
 /// The most that one image may take, decoded or resized.
 const MAX_BYTES: u64 = 512 << 20;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Default)]
 #[command(next_help_heading = "Images")]
 pub struct ImageArgs {
     /// What to subtract from pixels, which run from 0 to 1: one number, or one for each channel [default: 0]
@@ -30,6 +30,27 @@ pub struct ImageArgs {
     /// The size to resize to, for a model that takes any
     #[arg(long, value_name = "SIDE|HEIGHTxWIDTH", value_parser = parse_size)]
     image_size: Option<[u32; 2]>,
+
+    #[arg(skip)]
+    steps: Steps,
+}
+
+/// What only a config file can ask for.
+#[derive(Clone, Copy, Default)]
+pub struct Steps {
+    pub colours: Option<Colours>,
+    pub filter: Option<FilterType>,
+    /// If set, the model gets the middle of an image, after that is resized to any height and width given here.
+    pub crops_from: Option<Option<[u32; 2]>>,
+    /// Whether the mean and the deviation are those of pixels that run from 0 to 255.
+    pub keeps_byte_range: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Colours {
+    Rgb,
+    Bgr,
+    Grey,
 }
 
 /// How an image becomes a model's input.
@@ -40,9 +61,18 @@ pub struct Preparation {
     channels_last: bool,
     /// For each channel, the factor and the offset that turn a byte into an element.
     scales: Vec<(f32, f32)>,
+    steps: Steps,
 }
 
 impl ImageArgs {
+    pub fn new(mean: Vec<f32>, std: Vec<f32>, image_size: Option<[u32; 2]>) -> Self {
+        Self { mean, std, image_size, steps: Steps::default() }
+    }
+
+    pub fn with_steps(self, steps: Steps) -> Self {
+        Self { steps, ..self }
+    }
+
     pub fn are_given(&self) -> bool {
         !self.mean.is_empty() || !self.std.is_empty() || self.image_size.is_some()
     }
@@ -61,20 +91,26 @@ impl ImageArgs {
             let needed = "floats or bytes, as [batch, channels, height, width] or with the 1 or 3 channels last";
             return Err(Failure::Refusal(format!("the model takes {input}, and images need {needed}")));
         };
+        if self.steps.colours.is_some_and(|colours| (colours == Colours::Grey) != (channels == 1)) {
+            return Err(Failure::Refusal(format!("image_to_format does not fit the model, which takes {input}")));
+        }
+        let asker = if self.steps.keeps_byte_range { "the size in the config file" } else { "--image-size" };
         let side = |axis: usize| match (fixed[axis], self.image_size.map(|size| size[axis])) {
             (Some(fixed), Some(asked)) if fixed != i64::from(asked) => {
-                Err(Failure::WrongCall(format!("--image-size does not fit the model, which takes {input}")))
+                Err(Failure::WrongCall(format!("{asker} does not fit the model, which takes {input}")))
             }
             (_, Some(asked)) => Ok(asked),
             (Some(fixed), None) => Ok(u32::try_from(fixed).unwrap_or(u32::MAX)),
             (None, None) => Err(Failure::WrongCall(format!("the model takes {input}, so give --image-size"))),
         };
         let (height, width) = (side(0)?, side(1)?);
-        if !(1..=MAX_BYTES / 4).contains(&(u64::from(height) * u64::from(width))) {
-            return Err(Failure::Refusal(format!("images cannot be resized to {height}x{width}")));
+        for [height, width] in [[height, width]].into_iter().chain(self.steps.crops_from.flatten()) {
+            if !(1..=MAX_BYTES / 4).contains(&(u64::from(height) * u64::from(width))) {
+                return Err(Failure::Refusal(format!("images cannot be resized to {height}x{width}")));
+            }
         }
         let scales = self.scales(input, channels as usize)?;
-        Ok(Preparation { dtype: input.dtype, height, width, channels_last, scales })
+        Ok(Preparation { dtype: input.dtype, height, width, channels_last, scales, steps: self.steps })
     }
 
     fn scales(&self, input: &TensorInfo, channels: usize) -> Result<Vec<(f32, f32)>> {
@@ -93,7 +129,8 @@ impl ImageArgs {
         }
         let pick = |given: &[f32], channel: usize, default| *given.get(channel).or(given.first()).unwrap_or(&default);
         let moments = (0..channels).map(|channel| (pick(&self.mean, channel, 0.0), pick(&self.std, channel, 1.0)));
-        Ok(moments.map(|(mean, std)| (1.0 / (255.0 * std), -mean / std)).collect())
+        let unit = if self.steps.keeps_byte_range { 1.0 } else { 255.0 };
+        Ok(moments.map(|(mean, std)| (1.0 / (unit * std), -mean / std)).collect())
     }
 }
 
@@ -103,13 +140,27 @@ impl Preparation {
         self.height as usize * self.width as usize * self.scales.len()
     }
 
-    /// An image's pixels: upright, without transparency, and stretched to the model's size.
+    /// An image's pixels: upright, without transparency, and stretched or cropped to the model's size.
     pub fn decode(&self, path: &Path) -> Result<Vec<u8>> {
         let decoded = open(path).map_err(Into::into).and_then(upright);
         let image = decoded.map_err(|error| Failure::in_file(path, format!("cannot read this image ({error})")))?;
         let image: DynamicImage =
             if self.scales.len() == 1 { image.into_luma8().into() } else { image.into_rgb8().into() };
-        Ok(image.resize_exact(self.width, self.height, FilterType::Triangle).into_bytes())
+        let (size, filter) = ([self.height, self.width], self.steps.filter.unwrap_or(FilterType::Triangle));
+        let [height, width] = self.steps.crops_from.unwrap_or(Some(size)).unwrap_or([image.height(), image.width()]);
+        let (Some(top), Some(left)) = (height.checked_sub(self.height), width.checked_sub(self.width)) else {
+            let reason = format!("{}x{} cannot be cropped from {height}x{width}", self.height, self.width);
+            return Err(Failure::in_file(path, reason));
+        };
+        let mut image = image.resize_exact(width, height, filter);
+        if [height, width] != size {
+            image = image.crop_imm(left / 2, top / 2, self.width, self.height);
+        }
+        let mut pixels = image.into_bytes();
+        if self.steps.colours == Some(Colours::Bgr) {
+            pixels.chunks_exact_mut(3).for_each(<[u8]>::reverse);
+        }
+        Ok(pixels)
     }
 
     /// A batch of decoded images.

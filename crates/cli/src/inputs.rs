@@ -70,7 +70,7 @@ fn read_argument(argument: &OsStr, declared: &[TensorInfo]) -> Result<Vec<(Name,
 }
 
 /// Splits `NAME=FILE`. Names and paths may both hold `=`, so a name that the model takes wins, then a file that exists.
-fn split_name<'a>(argument: &'a OsStr, declared: &[TensorInfo]) -> (Option<&'a str>, &'a Path) {
+pub fn split_name<'a>(argument: &'a OsStr, declared: &[TensorInfo]) -> (Option<&'a str>, &'a Path) {
     let whole = Path::new(argument);
     let text = argument.to_str().unwrap_or_default();
     let splits = text.match_indices('=').map(|(at, _)| (&text[..at], &text[at + 1..]));

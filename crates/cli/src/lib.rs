@@ -25,6 +25,8 @@ use std::io::{self, BufWriter, Write};
 use clap::Parser;
 
 use crate::commands::Command;
+pub use crate::commands::quantisation_summary;
+pub use crate::data::CalibrationData;
 pub use crate::plugins::PythonLoader;
 
 /// Compiles trained neural networks and runs them on this machine's CPU.

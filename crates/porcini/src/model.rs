@@ -4,9 +4,8 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use porcini_formats::{Imported, Metadata, Variant, native, sealed};
-use porcini_ir::{Graph, Name, Source, Use, ValueId};
-use porcini_ops::builtin::Loop;
-use porcini_ops::{Op, infer_graph};
+use porcini_ir::{Graph, Name, Source, ValueId};
+use porcini_ops::infer_graph;
 use porcini_runtime::{Cache, Isa, Profile};
 use porcini_tensor::{Context, Error, ErrorKind, FileBytes, PackedWeights, Result, Tensor, ensure};
 
@@ -121,16 +120,7 @@ impl Model {
     pub fn parameters(&self) -> impl Iterator<Item = (&Name, &Tensor)> {
         let graph = &self.compiled.source;
         let is_setting = |at| crate::roles::is_setting(graph, self.compiler.ops(), at);
-        // Folding leaves a region with a copy of its own, so in a saved model the capture no longer has any effect.
-        let is_copied = |at: Use| {
-            let node = &graph[at.node];
-            let is_carried = Loop::of(node).is_some_and(|op| at.index < 2 + op.carried);
-            let ignores = |region: &Graph| {
-                let input = (at.index + region.inputs().len()).checked_sub(node.inputs.len());
-                input.is_some_and(|input| !region.is_used(region.inputs()[input]))
-            };
-            !node.regions.is_empty() && !is_carried && node.regions.iter().all(ignores)
-        };
+        let is_copied = |at| crate::roles::is_ignored_capture(graph, at);
         let is_weight = move |&value: &ValueId| {
             graph.is_output(value)
                 || !graph.is_used(value)

@@ -23,7 +23,7 @@ impl Registry {
     pub fn new() -> Self {
         Self {
             ops: Arc::new(OpRegistry::builtin()),
-            passes: PassRegistry::builtin(),
+            passes: PassRegistry::builtin_and(crate::quantize::passes()),
             predicates: Vec::new(),
             is_builtin: true,
         }

@@ -88,6 +88,17 @@ pub(crate) fn is_setting(graph: &Graph, ops: &OpRegistry, at: Use) -> bool {
     def.is_ok_and(|def| def.signature.inputs.get(at.index).is_some_and(|port| port.is_const_input))
 }
 
+/// Whether a constant read here has no effect, because folding has left each region with a copy of its own.
+pub(crate) fn is_ignored_capture(graph: &Graph, at: Use) -> bool {
+    let node = &graph[at.node];
+    let is_carried = Loop::of(node).is_some_and(|op| at.index < 2 + op.carried);
+    let ignores = |region: &Graph| {
+        let input = (at.index + region.inputs().len()).checked_sub(node.inputs.len());
+        input.is_some_and(|input| !region.is_used(region.inputs()[input]))
+    };
+    !node.regions.is_empty() && !is_carried && node.regions.iter().all(ignores)
+}
+
 /// Where a value's elements are used, once they have been rearranged.
 pub(crate) fn readers(graph: &Graph, ops: &OpRegistry, value: ValueId) -> Vec<Use> {
     const MOVING: [&str; 6] = [Cast::NAME, Transpose::NAME, Slice::NAME, Expand::NAME, Tile::NAME, Concat::NAME];

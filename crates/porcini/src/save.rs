@@ -39,7 +39,10 @@ impl Model {
             return self.protect(path, protection);
         }
         let (model, store) = (self.saved()?, Arc::new(Store::Saving(Mutex::default())));
-        self.compiler.executable_with(model.graph.clone(), Some(store.clone()))?;
+        // Packed weights are mostly floats, which would undo what quantising has saved.
+        if !crate::quantize::is_quantised(&model.graph) {
+            self.compiler.executable_with(model.graph.clone(), Some(store.clone()))?;
+        }
         native::write(path, &model, &store.weights(), &self.compiler.target())
     }
 

@@ -13,6 +13,7 @@ mod inputs;
 mod model;
 mod object;
 mod protect;
+mod quantize;
 mod registry;
 mod signals;
 mod tensor_info;
@@ -33,6 +34,8 @@ mod _porcini {
     use crate::model::{Model, load, read_weights};
     #[pymodule_export]
     use crate::protect::protect;
+    #[pymodule_export]
+    use crate::quantize::quantize;
     #[pymodule_export]
     use crate::registry::{Operator, Registry};
     #[pymodule_export]

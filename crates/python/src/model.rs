@@ -305,9 +305,10 @@ pub fn read_weights<'py>(py: Python<'py>, path: PathBuf, key: Option<&[u8]>) -> 
 }
 
 /// The exception for a fault in reading this file.
-fn reading(path: &Path) -> impl Fn(porcini::Error) -> PyErr {
+pub fn reading(path: &Path) -> impl Fn(porcini::Error) -> PyErr {
     move |error| {
-        let is_missing = error.kind() == ErrorKind::Io && matches!(path.try_exists(), Ok(false));
+        let is_missing =
+            matches!(error.kind(), ErrorKind::Io | ErrorKind::Input) && matches!(path.try_exists(), Ok(false));
         if is_missing { MissingFileError::new_err(error.to_string()) } else { exception(error) }
     }
 }

@@ -83,8 +83,13 @@ impl PassRegistry {
 
     /// The built-in passes, scheduled between the two positions.
     pub fn builtin() -> Self {
+        Self::builtin_and(Vec::new())
+    }
+
+    /// The same, with more built-in passes that are not scheduled.
+    pub fn builtin_and(others: Vec<PassDef>) -> Self {
         let mut registry = Self::default();
-        for def in crate::passes::defs() {
+        for def in crate::passes::defs().into_iter().chain(others) {
             registry.register(def.sparing_replaced_ops()).expect("built-in passes have distinct names");
         }
         registry.builtin_count = registry.defs.len();

@@ -1,5 +1,6 @@
 //! `porcini convert`
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -7,6 +8,7 @@ use clap::ValueEnum;
 use porcini::{Key, Model, Options};
 
 use super::compile::Settings;
+use super::quantize::Job;
 use crate::failure::{Failure, Result};
 use crate::pipeline_args::PipelineArgs;
 use crate::shapes::Shapes;
@@ -31,7 +33,7 @@ pub struct Convert {
     #[arg(long, value_name = "SHAPES")]
     input_shape: Vec<Shapes>,
 
-    /// An INI file, as for `porcini compile --config`
+    /// An INI file, as for `porcini quantize --config`
     #[arg(long, value_name = "FILE")]
     config_file: Option<PathBuf>,
 
@@ -95,11 +97,13 @@ struct Others {
 }
 
 impl Convert {
-    pub fn execute(self, python: Option<PythonLoader>) -> Result<()> {
+    pub fn execute(self, out: &mut dyn Write, python: Option<PythonLoader>) -> Result<()> {
         self.check()?;
         let mut pipeline = PipelineArgs::from_config(self.config_file, self.optimize.eq_ignore_ascii_case("none"));
         let mut config = pipeline.read_config()?;
         let options = Settings::with_shapes(self.input_shape).options(&mut config)?;
+        let mut quantising = Job::default();
+        quantising.fill_from(&mut config)?;
         config.finish()?;
         let key = self.decrypt_key.filter(|key| !key.is_empty()).map(Key::new).or(options.key);
         let options = Options { registry: Some(Arc::new(pipeline.registry(python)?)), key, ..options };
@@ -110,7 +114,10 @@ impl Convert {
         {
             output.as_mut_os_string().push(".porcini");
         }
-        Model::convert(&self.model_file, &output, &options)?;
+        match quantising.has_mode() {
+            true => quantising.run(&self.model_file, &output, &options, out)?,
+            false => Model::convert(&self.model_file, &output, &options)?,
+        }
         note(&format!("wrote {}", output.display()));
         Ok(())
     }

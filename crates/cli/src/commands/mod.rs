@@ -8,11 +8,13 @@ mod inspect;
 mod ops;
 mod passes;
 mod protect;
+mod quantize;
 mod run;
 mod train;
 
 use std::io::Write;
 
+pub use self::quantize::summary as quantisation_summary;
 use crate::PythonLoader;
 use crate::failure::Result;
 
@@ -26,6 +28,9 @@ pub enum Command {
     Convert(Box<convert::Convert>),
     /// Fine-tune a model on NumPy arrays, or on a folder of images by class
     Train(Box<train::Train>),
+    /// Store a model's weights, and perhaps its activations, as small integers
+    #[command(alias = "quantise")]
+    Quantize(Box<quantize::Quantize>),
     /// Save a model encrypted, obfuscated or both
     Protect(protect::Protect),
     /// Show what a model takes, gives and is made of
@@ -46,8 +51,9 @@ impl Command {
         match self {
             Self::Run(command) => command.execute(out, python),
             Self::Compile(command) => command.execute(python),
-            Self::Convert(command) => command.execute(python),
+            Self::Convert(command) => command.execute(out, python),
             Self::Train(command) => command.execute(out, python),
+            Self::Quantize(command) => command.execute(out, python),
             Self::Protect(command) => command.execute(python),
             Self::Inspect(command) => command.execute(out, python),
             Self::Bench(command) => command.execute(out, python),

@@ -17,6 +17,7 @@ use crate::text::joined;
 pub struct Config {
     path: PathBuf,
     entries: Vec<Entry>,
+    sections: Vec<String>,
     /// The keys that have been asked for, by section.
     known: BTreeMap<&'static str, Vec<&'static str>>,
 }
@@ -36,7 +37,10 @@ impl Config {
         for (line, text) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
             for item in Parser::new(without_comment(text).trim()) {
                 match item {
-                    Item::Section { name, .. } => section = normalised(name),
+                    Item::Section { name, .. } => {
+                        section = normalised(name);
+                        config.sections.push(section.clone());
+                    }
                     Item::Property { key, val: Some(value), .. } => {
                         let (section, value) = (section.clone(), value.trim().to_owned());
                         config.entries.push(Entry { line, section, key: normalised(key), value });
@@ -131,8 +135,18 @@ impl Config {
     }
 
     /// A path is relative to the file, and may be written with either slash.
-    fn resolved(&self, path: &str) -> PathBuf {
+    pub fn resolved(&self, path: &str) -> PathBuf {
         self.path.with_file_name("").join(path.replace('\\', std::path::MAIN_SEPARATOR_STR))
+    }
+
+    /// Whether the file has this section, even if its settings have been taken.
+    pub fn had_section(&self, section: &str) -> bool {
+        self.sections.iter().any(|own| own == section)
+    }
+
+    /// A fault that is on no one line.
+    pub fn refusal(&self, message: String) -> Failure {
+        Failure::in_file(&self.path, message)
     }
 
     fn fault(&self, line: usize, message: String) -> Failure {

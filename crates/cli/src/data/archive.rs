@@ -126,10 +126,7 @@ fn assign<'a>(mut left: Vec<Entry<'a>>, reader: &Reader) -> Found<(Vec<Entry<'a>
         }
         None => None,
     };
-    let mut inputs: Vec<_> = declared.iter().map(|input| take(&mut left, |entry| *entry.stem == *input.name)).collect();
-    for (slot, input) in inputs.iter_mut().zip(declared) {
-        *slot = slot.or_else(|| take(&mut left, |entry| entry.is_any_of(&[&input.name])));
-    }
+    let mut inputs = take_named(&mut left, declared);
     let outputs = reader.model.outputs().iter().map(|output| &*output.name);
     let label_words: Vec<_> = outputs.chain(LABEL_WORDS).collect();
     labels = labels.or_else(|| take(&mut left, |entry| entry.is_any_of(&label_words)));
@@ -146,6 +143,40 @@ fn assign<'a>(mut left: Vec<Entry<'a>>, reader: &Reader) -> Found<(Vec<Entry<'a>
     Ok((inputs, labels.ok_or("cannot tell which array holds the labels: name it with --labels")?))
 }
 
+/// The name and the array for each of a model's inputs, where no labels are wanted.
+pub(super) fn inputs_among<'a>(
+    all: &'a [(Name, Tensor)],
+    declared: &[TensorInfo],
+) -> Found<Vec<(&'a str, &'a Tensor)>> {
+    let entries = all.iter().map(|(name, array)| Entry::new(name, array, declared));
+    let attempt = |split: &Split| {
+        let mut left = Vec::from_iter(entries.clone().filter(|entry| entry.split == *split));
+        let mut inputs = take_named(&mut left, declared);
+        if let [only @ None] = &mut inputs[..] {
+            *only = take(&mut left, |entry| entry.is_any_of(&INPUT_WORDS));
+            *only = only.or_else(|| take(&mut left, |entry| !entry.is_any_of(&LABEL_WORDS)));
+        }
+        inputs.into_iter().map(|entry| entry.map(|entry| (entry.name, entry.array))).collect()
+    };
+    [Split::Training, Split::Unmarked, Split::Validation, Split::Test].iter().find_map(attempt).ok_or_else(|| {
+        let holds =
+            if all.is_empty() { "nothing".into() } else { joined(all.iter().map(|(name, x)| described(name, x))) };
+        format!(
+            "expected an array with the name of each input; the model takes {}, and it holds {holds}",
+            joined(declared)
+        )
+    })
+}
+
+/// Takes out the entry that has each input's name, exactly or else in another letter case.
+fn take_named<'a>(left: &mut Vec<Entry<'a>>, declared: &[TensorInfo]) -> Vec<Option<Entry<'a>>> {
+    let mut inputs: Vec<_> = declared.iter().map(|input| take(left, |entry| *entry.stem == *input.name)).collect();
+    for (slot, input) in inputs.iter_mut().zip(declared) {
+        *slot = slot.or_else(|| take(left, |entry| entry.is_any_of(&[&input.name])));
+    }
+    inputs
+}
+
 /// Takes out the entry that passes the test, if exactly one does.
 fn take<'a>(entries: &mut Vec<Entry<'a>>, test: impl Fn(&Entry) -> bool) -> Option<Entry<'a>> {
     match (0..entries.len()).filter(|&at| test(&entries[at])).collect::<Vec<_>>()[..] {
@@ -155,7 +186,7 @@ fn take<'a>(entries: &mut Vec<Entry<'a>>, test: impl Fn(&Entry) -> bool) -> Opti
 }
 
 /// The array in the input's shape, if that keeps every sample's order and every value.
-fn fitted(array: &Tensor, input: &TensorInfo) -> Option<Tensor> {
+pub(super) fn fitted(array: &Tensor, input: &TensorInfo) -> Option<Tensor> {
     let is_numeric = |dtype: DType| dtype.is_number() || dtype == DType::Bool;
     let survives = || array.cast(input.dtype)?.cast(array.dtype()).map(|back| back == *array);
     let converts = input.dtype.is_float() || input.dtype == array.dtype() || survives().unwrap_or(false);

@@ -143,7 +143,7 @@ fn split_folder(path: &Path, purpose: Purpose) -> Result<Option<PathBuf>> {
 }
 
 /// What a folder holds, down to `depth`, in order of name and without what systems hide there.
-fn visible(folder: &Path, depth: usize) -> Result<Vec<DirEntry>> {
+pub(super) fn visible(folder: &Path, depth: usize) -> Result<Vec<DirEntry>> {
     let is_hidden =
         |name: &str| name.starts_with('.') || ["__MACOSX", "@eaDir", "Thumbs.db", "desktop.ini"].contains(&name);
     let walk = WalkDir::new(folder).min_depth(1).max_depth(depth).follow_links(true).sort_by_file_name();

@@ -1,6 +1,7 @@
-//! Labelled samples, from a NumPy archive or a folder of images.
+//! Samples for training and for calibration, from a NumPy archive or a folder of images.
 
 mod archive;
+mod calibration;
 mod folder;
 mod labels;
 
@@ -12,6 +13,7 @@ use porcini::{Model, Name, Tensor};
 use twox_hash::XxHash3_64;
 
 use self::archive::Arrays;
+pub use self::calibration::{CalibrationData, Origin};
 use self::folder::Images;
 pub use self::labels::Labels;
 use crate::failure::{Failure, Result};
