@@ -25,7 +25,7 @@ struct Watch {
 
 thread_local! {
     static WATCH: Cell<Option<Watch>> = const { Cell::new(None) };
-    static BYTES: Cell<usize> = const { Cell::new(0) };
+    static METER: Cell<Meter> = const { Cell::new(Meter(0)) };
 }
 
 /// Calls `work`. Each run that it makes on this thread calls `interrupter` about ten times a second, between steps,
@@ -41,15 +41,29 @@ pub fn interruptible<T>(interrupter: Option<Interrupter>, work: impl FnOnce() ->
     work()
 }
 
-/// Counts a step that has read and written this many bytes, and gives the error if the run must stop.
-#[inline]
+/// The bytes that steps have read and written since the clock was last read.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Meter(usize);
+
+impl Meter {
+    /// Counts a step, and gives the error if the run must stop.
+    #[inline(always)]
+    pub(crate) fn count(&mut self, bytes: usize) -> Result<()> {
+        self.0 += bytes + LEAST_BYTES;
+        if self.0 < BYTES_PER_LOOK {
+            return Ok(());
+        }
+        self.0 = 0;
+        look()
+    }
+}
+
+/// Counts on the thread's own meter, which outlasts a loop's short stages but takes longer to reach.
 pub(crate) fn poll(bytes: usize) -> Result<()> {
-    let is_due = BYTES.with(|sum| {
-        let next = sum.get() + bytes + LEAST_BYTES;
-        sum.set(if next < BYTES_PER_LOOK { next } else { 0 });
-        next >= BYTES_PER_LOOK
-    });
-    if is_due { look() } else { Ok(()) }
+    let mut meter = METER.get();
+    let outcome = meter.count(bytes);
+    METER.set(meter);
+    outcome
 }
 
 #[cold]

@@ -8,10 +8,11 @@ use porcini_tensor::{Context, Result};
 
 use crate::dynamic::DynamicStep;
 use crate::frame::Frame;
+use crate::interrupt::Meter;
 use crate::kernel::{Call, Kernel, Operand, Place, Shapes};
 use crate::plan::{Check, Plan};
 use crate::sizes::{SizeTable, Sizes};
-use crate::{Cpu, StepProfile, interrupt};
+use crate::{Cpu, StepProfile};
 
 /// Steps whose sizes are all known when the first starts, and then perhaps one that learns a size by running.
 pub(crate) struct Stage {
@@ -69,7 +70,7 @@ impl Stage {
         mut profile: Option<&mut Vec<StepProfile>>,
     ) -> Result<()> {
         let (arena, scratch) = memory.split_at_mut(plan.arena_len);
-        let mut cx = cpu.context(scratch);
+        let (mut cx, mut meter) = (cpu.context(scratch), Meter::default());
         for (step, range) in self.steps.iter().zip(&plan.ranges) {
             let (shapes, started) = (step.shapes(&plan.sizes), profile.is_some().then(Instant::now));
             let (below, rest) = arena.split_at_mut(range.start);
@@ -95,9 +96,13 @@ impl Stage {
                 };
                 let bytes = step.operands.iter().map(|operand| operand.window(memory(operand.place), &plan.sizes));
                 let mut call = Call { shapes, bytes: Default::default() };
-                bytes.for_each(|operand| call.bytes.push(operand));
+                let mut touched = out.len();
+                bytes.for_each(|operand| {
+                    touched += operand.len();
+                    call.bytes.push(operand);
+                });
                 step.kernel.run(&call, &mut cx, out).at(|| &step.label)?;
-                interrupt::poll(call.bytes.iter().fold(out.len(), |sum, operand| sum + operand.len()))?;
+                meter.count(touched)?;
             }
             if let Some((slot, tensor)) = own {
                 frame.slots[slot] = Some(Cow::Owned(tensor));
