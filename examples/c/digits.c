@@ -43,6 +43,7 @@ static size_t read_digit(const PorciniModel *model, const PorciniNamedTensor *im
     return best;
 }
 
+#ifndef RUNTIME_ONLY
 static void fine_tune(const PorciniModel *model, const PorciniNamedTensor *image, int64_t digit, const char *path) {
     const PorciniTensor labels = {.dtype = PORCINI_I64, .rank = 1, .shape = (size_t[]){1}, .count = 1, .data = &digit};
     PorciniTrainer *trainer;
@@ -56,6 +57,7 @@ static void fine_tune(const PorciniModel *model, const PorciniNamedTensor *image
     porcini_model_free(tuned);
     porcini_trainer_free(trainer);
 }
+#endif
 
 int main(int argc, char **argv) {
     if (argc < 2 || argc > 3) {
@@ -77,7 +79,9 @@ int main(int argc, char **argv) {
         "image", {.dtype = PORCINI_F32, .rank = 4, .shape = shape, .count = SIDE * SIDE, .data = pixels}};
     printf("It reads %zu.\n", read_digit(model, &image));
 
+#ifndef RUNTIME_ONLY
     if (argc == 3) fine_tune(model, &image, 1, argv[2]);
+#endif
     porcini_model_free(model);
     return 0;
 }

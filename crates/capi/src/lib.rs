@@ -9,10 +9,12 @@ mod describe;
 mod load;
 mod run;
 mod status;
+#[cfg(feature = "train")]
 mod train;
 
 pub use describe::*;
 pub use load::*;
 pub use run::*;
 pub use status::*;
+#[cfg(feature = "train")]
 pub use train::*;

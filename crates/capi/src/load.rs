@@ -1,13 +1,13 @@
-//! Loading, saving and freeing a model.
+//! Loading and freeing a model.
 
 use std::ffi::{c_char, c_void};
 use std::sync::Arc;
 
-use porcini::{Key, Model, Options, Precision, Registry, Result};
+use porcini::{Error, ErrorKind, Key, Model, Options, Precision, Registry, Result};
 
-use crate::arguments::{free, hand_over, list, needed, optional_text, read_path};
+use crate::arguments::{free, hand_over, list, optional_text, read_path};
 use crate::describe::Description;
-use crate::status::{PorciniStatus, guarded};
+use crate::status::PorciniStatus;
 
 /// A compiled model. It never changes, and many threads may use it at once.
 pub struct PorciniModel {
@@ -53,6 +53,9 @@ unsafe fn read_options(options: Option<&PorciniOptions>) -> Result<Options> {
     };
     let mut registry = Registry::new();
     for &plugin in plugins {
+        if !cfg!(feature = "plugins") {
+            return Err(Error::new(ErrorKind::Unsupported, "this build of Porcini loads no plug-ins"));
+        }
         // SAFETY: the caller's promise.
         registry.load_plugin(unsafe { read_path("a plug-in's path", plugin) }?)?;
     }
@@ -91,13 +94,6 @@ pub unsafe extern "C" fn porcini_load_bytes(
             PorciniModel::new(Model::from_bytes(bytes, &read_options(options)?)?)
         })
     }
-}
-
-/// Writes a .porcini file, or ONNX if the name ends in .onnx, whole or not at all. A protected model stays protected.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn porcini_save(model: Option<&PorciniModel>, path: *const c_char) -> PorciniStatus {
-    // SAFETY: the header's contract.
-    guarded(|| needed("model", model)?.model.save(unsafe { read_path("path", path) }?))
 }
 
 /// Frees a model, which may be null. Its outputs and its trainers live on.

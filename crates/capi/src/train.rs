@@ -1,4 +1,4 @@
-//! Fine-tuning a model.
+//! Fine-tuning a model, and saving it.
 
 use std::ffi::c_char;
 use std::ptr::NonNull;
@@ -8,7 +8,7 @@ use porcini::Result;
 use porcini::train::{TrainOptions, Trainer};
 use porcini_plugin::shared::{Tensor as PorciniTensor, borrow_tensor};
 
-use crate::arguments::{free, hand_over, invalid, list, needed, optional_text, text};
+use crate::arguments::{free, hand_over, invalid, list, needed, optional_text, read_path, text};
 use crate::load::PorciniModel;
 use crate::run::{PorciniNamedTensor, with_inputs};
 use crate::status::{PorciniStatus, guarded};
@@ -102,6 +102,13 @@ pub unsafe extern "C" fn porcini_trainer_model(
 ) -> PorciniStatus {
     // SAFETY: the header's contract.
     unsafe { hand_over(result, || PorciniModel::new(locked(trainer)?.model()?)) }
+}
+
+/// Writes a .porcini file, or ONNX if the name ends in .onnx, whole or not at all. A protected model stays protected.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn porcini_save(model: Option<&PorciniModel>, path: *const c_char) -> PorciniStatus {
+    // SAFETY: the header's contract.
+    guarded(|| needed("model", model)?.model.save(unsafe { read_path("path", path) }?))
 }
 
 /// Frees a trainer, which may be null.

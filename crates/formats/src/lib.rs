@@ -3,63 +3,41 @@
 //! A format's versions and quirks end here. This crate knows nothing of passes or kernels.
 
 pub mod bits;
+#[cfg(feature = "foreign")]
 pub mod ckpt;
+#[cfg(feature = "foreign")]
 mod detect;
+#[cfg(feature = "foreign")]
 mod encrypted;
+#[cfg(feature = "foreign")]
 pub mod flat;
+#[cfg(feature = "foreign")]
 pub mod idioms;
 mod key;
+#[cfg(feature = "foreign")]
 pub mod lite;
+#[cfg(feature = "foreign")]
 pub mod mindir;
+#[cfg_attr(not(feature = "foreign"), path = "no_model_file.rs")]
+mod model_file;
 pub mod native;
+#[cfg(feature = "foreign")]
 pub mod npy;
+#[cfg(feature = "foreign")]
 pub mod onnx;
 mod replace;
 pub mod safetensors;
 pub mod sealed;
+#[cfg(feature = "foreign")]
 pub mod tflite;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
 
 use porcini_ir::{Graph, Name, Type};
-use porcini_ops::OpRegistry;
-use porcini_tensor::{FileBytes, Result};
 
 pub use crate::key::Key;
+pub use crate::model_file::ModelFile;
 pub use crate::replace::write_file;
-
-/// A model's file, whatever its format, with any that it keeps weights in. It can be imported again and again.
-pub struct ModelFile {
-    bytes: FileBytes,
-    external: onnx::ExternalData,
-}
-
-impl ModelFile {
-    /// `path` is where the file is, and is needed only for weights kept beside it.
-    pub fn new(bytes: FileBytes, path: Option<&Path>) -> Self {
-        Self { bytes, external: onnx::ExternalData::new(path, None) }
-    }
-
-    /// The same for a file that may be encrypted. One that is not needs no key, and ignores it.
-    pub fn with_key(bytes: FileBytes, path: Option<&Path>, key: Option<&Key>) -> Result<Self> {
-        // Weights beside an encrypted model are encrypted too.
-        let external = onnx::ExternalData::new(path, key.filter(|_| encrypted::has_signature(bytes.bytes())).cloned());
-        Ok(Self { bytes: encrypted::opened(bytes, key)?, external })
-    }
-
-    /// Reads the model.
-    pub fn import(&self, registry: &OpRegistry, variant: &Variant) -> Result<Imported> {
-        self.bytes.check_unchanged()?;
-        let imported = match detect::format(self.bytes.bytes())? {
-            detect::Format::Lite => lite::import(self, registry),
-            detect::Format::MindIr => mindir::import(self, registry),
-            detect::Format::Onnx => onnx::import(self, registry, variant),
-            detect::Format::Tflite => tflite::import(&self.bytes, registry, variant),
-        };
-        imported.map_err(|fault| detect::foreign(self.bytes.bytes()).unwrap_or(fault))
-    }
-}
 
 /// How a graph's inputs depart from the usual reading of its file.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -42,8 +42,16 @@ pub enum IfTaken {
 impl OpRegistry {
     /// The built-in operators.
     pub fn builtin() -> Self {
+        Self::with_gradients(crate::builtin::gradients().collect())
+    }
+
+    /// The built-in operators with no gradient rules, whose code a program then need not hold.
+    pub fn builtin_forward() -> Self {
+        Self::with_gradients(FxHashMap::default())
+    }
+
+    fn with_gradients(mut gradients: FxHashMap<&str, crate::Gradient>) -> Self {
         let mut registry = Self::default();
-        let mut gradients: FxHashMap<_, _> = crate::builtin::gradients().collect();
         for def in crate::builtin::defs() {
             let rules = Rules { gradient: gradients.remove(&*def.signature.name), ..Rules::default() };
             let def = OpDef { origin: Origin::Builtin, rules, ..def };

@@ -11,12 +11,30 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 //!
+//! | To | See |
+//! | --- | --- |
+//! | Load, run and save | [`Model`], [`Options`], [`Tensor`] and [`TensorRef`] |
+//! | Differentiate or fine-tune | [`Model::vjp`], [`Model::grad`] and [`train`] |
+//! | Add operators, gradients and passes | [`Registry`], [`ops`] and [`transform`] |
+//! | Encrypt or obfuscate | [`protect`] |
+//! | Check answers | [`check`] |
+//!
+//! Its features are all on by default. Without them it is a runtime for `.porcini` files.
+//!
+//! | Feature | Adds |
+//! | --- | --- |
+//! | `compiler` | The built-in passes and gradient rules, and so training |
+//! | `formats` | ONNX, MindSpore, TFLite and NumPy files, and `compiler` |
+//! | `simd-fft` | Faster Fourier transforms |
+//!
 //! This crate is the whole of Porcini's Rust API. The crates behind it are free to change.
 
 mod build;
 pub mod check;
 mod compile;
 mod fault;
+#[cfg_attr(not(feature = "formats"), path = "no_foreign.rs")]
+mod foreign;
 mod generate;
 mod gradient;
 mod io;
@@ -40,9 +58,10 @@ pub use gradient::GradientOf;
 pub use io::{Outputs, TensorInfo};
 pub use model::Model;
 pub use options::{Options, PassObserver, PassReport, Precision};
-pub use porcini_formats::onnx::operators as onnx_operators;
 pub use porcini_formats::sealed::Lock;
-pub use porcini_formats::{Key, Metadata, npy, safetensors, write_file};
+pub use porcini_formats::{Key, Metadata, safetensors, write_file};
+#[cfg(feature = "formats")]
+pub use porcini_formats::{npy, onnx::operators as onnx_operators};
 pub use porcini_ir::{self as ir, Dim, Name};
 pub use porcini_ops as ops;
 pub use porcini_runtime::{Interrupter, Isa, LayerProfile, Profile, StepProfile, interruptible};

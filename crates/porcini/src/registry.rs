@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use porcini_formats::{onnx, tflite};
 use porcini_ops::{Exprs, IfTaken, Key, OpDef, OpRegistry, Rule, SourceNode};
-use porcini_tensor::{Error, Result, bail, ensure};
+use porcini_tensor::{Error, Result, ensure, error};
 use porcini_transform::{PassDef, PassRegistry, Position};
 
+use crate::foreign;
 use crate::protect::Predicate;
 
 /// The built-in operators and passes, plus any that are added. It is a value: there is no global one.
@@ -21,12 +21,11 @@ pub struct Registry {
 impl Registry {
     /// The built-ins.
     pub fn new() -> Self {
-        Self {
-            ops: Arc::new(OpRegistry::builtin()),
-            passes: PassRegistry::builtin_and(crate::quantize::passes()),
-            predicates: Vec::new(),
-            is_builtin: true,
-        }
+        let (ops, passes) = match cfg!(feature = "compiler") {
+            true => (OpRegistry::builtin(), PassRegistry::builtin_and(crate::quantize::passes())),
+            false => (OpRegistry::builtin_forward(), PassRegistry::default()),
+        };
+        Self { ops: Arc::new(ops), passes, predicates: Vec::new(), is_builtin: true }
     }
 
     /// Whether it is as [`Registry::new`] made it, so that any process has its like.
@@ -59,7 +58,7 @@ impl Registry {
     pub fn set_op(&mut self, def: impl TryInto<OpDef, Error: Into<Error>>, if_taken: IfTaken) -> Result<Key> {
         let def = def.try_into().map_err(Into::into)?;
         let (key, name) = (Key::from(&def), &def.signature.name);
-        let is_free = if_taken == IfTaken::Replace || !onnx::operators().contains(&**name);
+        let is_free = if_taken == IfTaken::Replace || foreign::imports("onnx", name) != Some(true);
         ensure!(is_free, "the operator {name} is already registered; replace it explicitly");
         Arc::make_mut(&mut self.changed().ops).register(def, if_taken).map(|()| key)
     }
@@ -82,13 +81,8 @@ impl Registry {
         if_taken: IfTaken,
         rule: impl for<'b> Fn(&SourceNode<'b>) -> Result<Exprs<'b>> + Send + Sync + 'static,
     ) -> Result<()> {
-        let is_read = match format {
-            "lite" => porcini_formats::lite::reads(op),
-            "mindir" => porcini_formats::mindir::operators().contains(op),
-            "onnx" => onnx::operators().contains(op),
-            "tflite" => tflite::operators().contains(op),
-            _ => bail!(Unsupported: "the format {format:?} takes no import rules"),
-        };
+        let is_read = foreign::imports(format, op)
+            .ok_or_else(|| error!(Unsupported: "the format {format:?} takes no import rules"))?;
         let is_free = if_taken == IfTaken::Replace || !is_read;
         ensure!(is_free, "{op} of {format} already has an import rule; replace it explicitly");
         Arc::make_mut(&mut self.changed().ops).set_import(format, op, Arc::new(rule), if_taken)

@@ -3,12 +3,13 @@
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
-use porcini_formats::{Imported, Variant, native, onnx, sealed};
+use porcini_formats::{Imported, Variant, native, sealed};
 use porcini_ir::Graph;
 use porcini_runtime::Store;
 use porcini_tensor::{Context, FileBytes, PackedWeights, Result, Tensor, ensure};
 
 use crate::compile::Compiler;
+use crate::foreign::write_onnx;
 use crate::roles::name_layer_constants;
 use crate::variants::Variants;
 use crate::weights::has_extension;
@@ -33,7 +34,7 @@ impl Model {
         }
         if is_onnx(path) {
             self.check_unprotected("an ONNX file")?;
-            return onnx::write(path, self.saved()?, self.compiler.ops());
+            return write_onnx(path, self.saved()?, self.compiler.ops());
         }
         if let Some(protection) = self.compiler.protection() {
             return self.protect(path, protection);
@@ -104,7 +105,7 @@ impl Model {
             model.declared_outputs = outputs.iter().map(|output| Some(output.ty())).collect();
             check_unchanged(&model.graph).map(|()| model)
         };
-        onnx::write(target, optimised().at(|| source.display())?, compiler.ops())
+        write_onnx(target, optimised().at(|| source.display())?, compiler.ops())
     }
 }
 

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use porcini_formats::{Key, ckpt, safetensors};
+use porcini_formats::{Key, safetensors};
 use porcini_ir::{Graph, Name, Source, Type};
 use porcini_ops::{OpRegistry, infer_graph};
 use porcini_tensor::{Context, FileBytes, Result, Tensor, ensure};
 
+use crate::foreign::{parse_ckpt, write_ckpt};
 use crate::roles::{Role, role};
 
 /// Tensors that take the place of a model's weights of the same names. See [`Options::weights`](crate::Options).
@@ -25,7 +26,7 @@ impl Weights {
         let path = path.as_ref();
         let parse = |file: FileBytes| match safetensors::has_signature(file.bytes()) {
             true => safetensors::parse(&file).map(|contents| contents.tensors),
-            false => ckpt::parse(file, key),
+            false => parse_ckpt(file, key),
         };
         Ok(Self { tensors: FileBytes::open(path).and_then(parse).at(|| path.display())?, partial: false })
     }
@@ -34,7 +35,7 @@ impl Weights {
     pub fn write(&self, path: impl AsRef<Path>) -> Result<()> {
         let path = path.as_ref();
         if !has_extension(path, "safetensors") {
-            return ckpt::write(path, &self.tensors);
+            return write_ckpt(path, &self.tensors);
         }
         safetensors::write(path, &safetensors::Contents { tensors: self.tensors.clone(), ..Default::default() })
     }

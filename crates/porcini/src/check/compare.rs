@@ -11,6 +11,7 @@ pub(super) enum Tolerance {
     /// One step of a quantiser.
     Step,
     /// Any distance, as the elements are random.
+    #[cfg_attr(not(feature = "formats"), expect(dead_code, reason = "only the cases in ONNX's layout need it"))]
     Any,
 }
 

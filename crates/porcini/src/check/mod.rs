@@ -1,6 +1,7 @@
 //! Checks that a model gives the right answer: against expected outputs, or against the reference interpreter.
 
 mod blame;
+#[cfg(feature = "formats")]
 mod cases;
 mod compare;
 mod cut;
@@ -11,6 +12,7 @@ use std::fmt;
 use porcini_ir::Name;
 use porcini_tensor::{Result, Tensor};
 
+#[cfg(feature = "formats")]
 pub use self::cases::{case, cases};
 use self::compare::Expected;
 use self::cut::Cut;
