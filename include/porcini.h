@@ -120,9 +120,6 @@ PorciniStatus porcini_load(const char *path, const PorciniOptions *options, Porc
 // Compiles a model from the contents of its file, which are copied. `options` may be null.
 PorciniStatus porcini_load_bytes(const void *bytes, size_t size, const PorciniOptions *options, PorciniModel **result);
 
-// Writes a .porcini file, or ONNX if the name ends in .onnx, whole or not at all. A protected model stays protected.
-PorciniStatus porcini_save(const PorciniModel *model, const char *path);
-
 // Frees a model, which may be null. Its outputs and its trainers live on.
 void porcini_model_free(PorciniModel *model);
 
@@ -155,6 +152,9 @@ PorciniStatus porcini_trainer_step(const PorciniTrainer *trainer,
 
 // Compiles a new model with the weights as they are now.
 PorciniStatus porcini_trainer_model(const PorciniTrainer *trainer, PorciniModel **result);
+
+// Writes a .porcini file, or ONNX if the name ends in .onnx, whole or not at all. A protected model stays protected.
+PorciniStatus porcini_save(const PorciniModel *model, const char *path);
 
 // Frees a trainer, which may be null.
 void porcini_trainer_free(PorciniTrainer *trainer);

@@ -1,6 +1,14 @@
 //! The graph: SSA values, multi-output nodes, regions, symbolic shapes, a verifier and a text form.
 //!
 //! The graph is plain data. A node names its operator, and this crate does not know what any operator means.
+//!
+//! ```
+//! # use porcini_ir::Graph;
+//! let graph: Graph = "graph(%x: f32[N,3]) { %y = Relu(%x) return %y }".parse()?;
+//! assert_eq!(graph.ty(graph.inputs()[0]).to_string(), "f32[N,3]");
+//! assert!(graph.nodes().all(|(_, node)| &*node.op == "Relu"));
+//! # Ok::<(), porcini_tensor::Error>(())
+//! ```
 
 mod attr;
 mod dim;

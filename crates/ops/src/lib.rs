@@ -2,6 +2,14 @@
 //!
 //! An operator is told once, with [`op!`] and either a [`Primitive`] or a [`Composite`] implementation, or as an
 //! [`Operator`]. This crate knows nothing of file formats, passes or fast kernels.
+//!
+//! ```
+//! # use {porcini_ir::Graph, porcini_ops::{OpRegistry, infer_graph}};
+//! let mut graph: Graph = "graph(%x: f32[N,3], %w: f32[3,5]) { %y = MatMul(%x, %w) return %y }".parse()?;
+//! infer_graph(&mut graph, &OpRegistry::builtin())?;
+//! assert_eq!(graph.ty(graph.outputs()[0].value).to_string(), "f32[N,5]");
+//! # Ok::<(), porcini_tensor::Error>(())
+//! ```
 
 mod builder;
 pub mod builtin;

@@ -2,6 +2,16 @@
 //!
 //! Every pass leaves a graph of ordinary operators that gives the same answer, up to rounding. This crate knows
 //! nothing of files or of the CPU.
+//!
+//! ```
+//! # use {porcini_ir::Graph, porcini_ops::{OpRegistry, infer_graph}, porcini_transform::PassRegistry};
+//! let mut graph: Graph = "graph(%x: f32[N]) { %unread = Exp(%x) %y = Relu(%x) return %y }".parse()?;
+//! let ops = OpRegistry::builtin();
+//! infer_graph(&mut graph, &ops)?;
+//! PassRegistry::builtin().run(&mut graph, &ops, &mut |_, _, _| Ok(()))?;
+//! assert_eq!(graph.node_count(), 1);
+//! # Ok::<(), porcini_tensor::Error>(())
+//! ```
 
 mod editor;
 mod lower;

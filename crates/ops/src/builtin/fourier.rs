@@ -1,7 +1,10 @@
 //! The discrete Fourier transform.
 
-use rustfft::FftPlanner;
+use std::sync::Arc;
+
+use rustfft::algorithm::{BluesteinsAlgorithm, Radix4};
 use rustfft::num_complex::Complex64;
+use rustfft::{Fft, FftDirection, FftPlanner};
 
 use super::prelude::*;
 use super::reduce::lines;
@@ -68,8 +71,12 @@ impl Primitive for DFT {
             1 => Complex64::from(elements[at]),
             _ => Complex64::new(elements[2 * at], elements[2 * at + 1]),
         };
-        let mut planner = FftPlanner::new();
-        let fft = if self.inverse { planner.plan_fft_inverse(length) } else { planner.plan_fft_forward(length) };
+        let direction = if self.inverse { FftDirection::Inverse } else { FftDirection::Forward };
+        let fft = if cfg!(feature = "simd-fft") {
+            FftPlanner::new().plan_fft(length, direction)
+        } else {
+            compact_fft(length, direction)
+        };
         let (mut signal, mut scratch) = (Vec::new(), vec![Complex64::ZERO; fft.get_inplace_scratch_len()]);
         let scale = if self.inverse { 1.0 / length as f64 } else { 1.0 };
         for (line, places) in lines(&x.shape()[..last], axis).zip(lines(&shape[..last], axis)) {
@@ -87,6 +94,14 @@ impl Primitive for DFT {
         }
         cx.result(&results)
     }
+}
+
+/// Two algorithms that serve every length in O(n log n), with a fraction of the code that the planner chooses among.
+fn compact_fft(length: usize, direction: FftDirection) -> Arc<dyn Fft<f64>> {
+    if length.is_power_of_two() {
+        return Arc::new(Radix4::new(length, direction));
+    }
+    Arc::new(BluesteinsAlgorithm::new(length, compact_fft((2 * length - 1).next_power_of_two(), direction)))
 }
 
 gradients! {
@@ -107,4 +122,15 @@ gradients! {
         let pads = Expr::concat(g.b, 0, &[x.shape() * 0.0, x.shape() - dx.shape()]);
         [dx.apply_with(Pad { mode: PadMode::Constant }, &[pads]).cast(x.dtype())]
     };
+}
+
+#[test]
+fn the_compact_transform_agrees_with_the_planned_one() {
+    for (length, direction) in (1..70).flat_map(|n| [(n, FftDirection::Forward), (n, FftDirection::Inverse)]) {
+        let mut ours = Vec::from_iter((0..length).map(|i| Complex64::new((i as f64).sin(), (i % 3) as f64)));
+        let mut planned = ours.clone();
+        compact_fft(length, direction).process(&mut ours);
+        FftPlanner::new().plan_fft(length, direction).process(&mut planned);
+        assert!(ours.iter().zip(planned).all(|(a, b)| (a - b).norm() < 1e-10), "{length}");
+    }
 }
