@@ -41,6 +41,7 @@ WRITERS = {
     "out/checkpoint": "porcini.Trainer(model).save_checkpoint('out/checkpoint')",
     "out/protected-checkpoint": "porcini.Trainer(protected).save_checkpoint('out/protected-checkpoint')",
     "out/y.npz": f"command('run', {MODEL!r}, '-i', {SAMPLES!r}, '-o', 'out/y.npz')",
+    "out/page.html": f"command('inspect', {MODEL!r}, '--html', '-o', 'out/page.html')",
     "out/01-*.before.txt": f"command('compile', {MODEL!r}, '-o', 'm.porcini', '--dump-ir', 'out')",
 }
 

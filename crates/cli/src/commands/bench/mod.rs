@@ -1,9 +1,11 @@
 //! `porcini bench`
 
 mod profile;
+mod trace;
 
 use std::io::Write;
 use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::time::Instant;
 
 use porcini::{Model, Tensor};
@@ -41,6 +43,10 @@ pub struct Bench {
     #[arg(long)]
     profile: bool,
 
+    /// Also write the profile as a trace that Perfetto opens
+    #[arg(long, value_name = "FILE.json", requires = "profile")]
+    trace: Option<PathBuf>,
+
     #[command(flatten)]
     model: ModelArgs,
 }
@@ -49,6 +55,9 @@ impl Bench {
     pub fn execute(self, out: &mut dyn Write, python: Option<PythonLoader>) -> Result<()> {
         let options = self.model.options.options(python)?;
         let (model, load) = timed(|| Model::load(&self.model.path, &options))?;
+        if self.trace.is_some() {
+            model.check_unprotected("a trace of its steps")?;
+        }
         let mut inputs = self.inputs.read(&model)?;
         generate::fill_missing(&mut inputs, model.inputs(), &self.sizes)?;
         let inputs = inputs.borrowed();
@@ -73,7 +82,9 @@ impl Bench {
         table.write(out)?;
 
         if self.profile {
-            profile::write(out, &model.profile(&inputs, times.len().min(MAX_PROFILED_RUNS))?)?;
+            let profile = model.profile(&inputs, times.len().min(MAX_PROFILED_RUNS))?;
+            self.trace.iter().try_for_each(|path| porcini::write_file(path, trace::trace(&profile)))?;
+            profile::write(out, &profile)?;
         }
         Ok(())
     }

@@ -1,22 +1,49 @@
 //! `porcini inspect`
 
+mod page;
+
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::path::PathBuf;
 
 use porcini::Model;
 use porcini::ir::Detail;
 
 use crate::PythonLoader;
 use crate::failure::Result;
+use crate::generate::{self, NamedSize};
+use crate::inputs::InputArgs;
 use crate::model_args::ModelArgs;
 use crate::progress::operators;
 use crate::text::{Table, byte_size, escaped};
 
+const PROFILED_RUNS: usize = 20;
+
 #[derive(clap::Args)]
+#[command(mut_arg("inputs", |inputs| inputs.requires("profile")))]
 pub struct Inspect {
     /// Print the optimised graph instead of a summary
     #[arg(long)]
     ir: bool,
+
+    /// Print a web page of the optimised graph instead of a summary
+    #[arg(long, conflicts_with = "ir")]
+    html: bool,
+
+    /// Write the page to this file
+    #[arg(short, long, value_name = "FILE.html", requires = "html")]
+    output: Option<PathBuf>,
+
+    /// Run the model, and show each step's time and what its kernel fused on the page
+    #[arg(long, requires = "html")]
+    profile: bool,
+
+    #[command(flatten)]
+    inputs: InputArgs,
+
+    /// A symbolic size of the profile's generated inputs, such as batch=8
+    #[arg(long = "dim", value_name = "NAME=N", requires = "profile")]
+    sizes: Vec<NamedSize>,
 
     #[command(flatten)]
     model: ModelArgs,
@@ -25,6 +52,9 @@ pub struct Inspect {
 impl Inspect {
     pub fn execute(self, out: &mut dyn Write, python: Option<PythonLoader>) -> Result<()> {
         let model = self.model.load(python)?;
+        if self.html {
+            return self.write_page(out, &model);
+        }
         if self.ir {
             model.check_unprotected("its graph's text")?;
             for line in model.graph().text(Detail::Brief).to_string().lines() {
@@ -35,6 +65,21 @@ impl Inspect {
         write_interface(out, &model)?;
         write_parameters(out, &model)?;
         Ok(write_operators(out, &model)?)
+    }
+
+    fn write_page(&self, out: &mut dyn Write, model: &Model) -> Result<()> {
+        model.check_unprotected("a page of its graph")?;
+        let profile = self.profile.then(|| -> Result<_> {
+            let mut inputs = self.inputs.read(model)?;
+            generate::fill_missing(&mut inputs, model.inputs(), &self.sizes)?;
+            Ok(model.profile(&inputs.borrowed(), PROFILED_RUNS)?)
+        });
+        let title = self.model.path.file_name().unwrap_or_default().to_string_lossy();
+        let page = page::page(&title, model.graph(), profile.transpose()?.as_ref());
+        match &self.output {
+            Some(path) => Ok(porcini::write_file(path, page)?),
+            None => Ok(out.write_all(page.as_bytes())?),
+        }
     }
 }
 
