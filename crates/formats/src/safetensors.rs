@@ -64,7 +64,7 @@ pub fn write(path: impl AsRef<Path>, contents: &Contents) -> Result<()> {
     replace_file(path, |file| encode(BufWriter::new(file), contents)).at(|| path.display())
 }
 
-/// What [`write`] puts in its file.
+/// What [`write()`] puts in its file.
 pub fn encode(mut out: impl Write, contents: &Contents) -> Result<()> {
     // With the widest elements first, every tensor is aligned.
     let mut tensors: Vec<_> = contents.tensors.iter().collect();

@@ -25,7 +25,7 @@ pub fn write(path: &Path, model: &Imported, packed: &PackedWeights, packed_for: 
     replace_file(path, |file| encode(file, model, packed, packed_for)).at(|| path.display())
 }
 
-/// What [`write`] puts in its file.
+/// What [`write()`] puts in its file.
 pub fn encode(out: impl Write, model: &Imported, packed: &PackedWeights, packed_for: &str) -> Result<()> {
     let (mut writer, mut section) = (Writer::default(), Section::default());
     let entries = packed.iter().map(|((source, layout), bytes)| {
