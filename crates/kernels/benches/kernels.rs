@@ -148,6 +148,7 @@ impl Bench {
             kv_heads: heads,
             queries,
             keys,
+            cached: 0,
             head_size: size,
             value_size: size,
             scale: 0.125,
@@ -157,10 +158,10 @@ impl Bench {
         };
         let [q, k, v, mut out] = [queries, keys, keys, queries].map(|rows| noise(rows * heads * size));
         let strides = [0, size, heads * size];
-        let inputs = [&q, &k, &v].map(|data| Heads { data: floats(data), strides });
+        let [q, k, v] = [&q, &k, &v].map(|data| Heads { data: floats(data), strides });
         let work = Work::MultiplyAdds(2 * heads * queries * keys * size);
         self.time(&format!("attention {shape:?}"), work, op.scratch_bytes(self.pool.threads()), |cx| {
-            op.run(cx, inputs, None, Heads { data: floats_mut(&mut out), strides });
+            op.run(cx, q, [[k, v]; 2], None, Heads { data: floats_mut(&mut out), strides });
         });
     }
 

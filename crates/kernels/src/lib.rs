@@ -77,7 +77,9 @@ pub use movement::{Addressing, IndexOutOfRange, Indices, StridedCopy, fill, gath
 pub use norm::{Norm, NormKind};
 pub use peak::peak_gflops;
 pub use pooling::{BytePool, Pooling, pool};
-pub use quantised::{BlockDense, BlockShape, IntegerConv, IntegerOutput, Quantised, Requantise, Rescaling};
+pub use quantised::{
+    BlockDense, BlockShape, ByteSum, IntegerConv, IntegerOutput, IntegerUse, Quantised, Requantise, Rescaling, look_up,
+};
 pub use reduce::{Reduction, reduce};
 pub use resample::{resample, sample};
 pub use scan::{fold_lines, scan};

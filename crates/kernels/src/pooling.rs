@@ -79,19 +79,14 @@ impl Elements for BytePool<'_> {
 
     #[inline(always)]
     fn load<V: Vector>(self, at: usize, len: usize) -> V {
-        let (flip, zero) = self.x.unsigned();
-        V::from_bits(V::load_bytes(&self.x.bytes[at..][..len]).to_bits() ^ u32::from(flip)).ints_to_floats()
-            - f32::from(zero)
+        self.x.centred(at..at + len)
     }
 
     #[inline(always)]
     fn store<V: Vector>(self, total: V, divisor: f32, out: &mut [u8]) {
-        let [low, high] = self.bounds.map(|bound| (bound - self.zero) as f32);
-        let steps = (total * self.factor / divisor).clip(low, high) + ROUNDER;
+        let (steps, count) = (total * self.factor / divisor, out.len().min(V::LANES));
         // SAFETY: no more than the slice is written.
-        unsafe {
-            V::from_bits(steps.to_bits() + self.zero as u32).write_low_bytes(out.as_mut_ptr(), out.len().min(V::LANES))
-        }
+        unsafe { steps.write_steps(self.zero, self.bounds, out.as_mut_ptr(), count) }
     }
 }
 

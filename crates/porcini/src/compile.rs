@@ -75,6 +75,15 @@ impl Compiler {
         let passes = if packed.is_some() { self.passes().only_scheduled() } else { self.passes() };
         let store = packed.map(|packed| Arc::new(Store::Loading(packed)));
         let graph = self.optimise(&source, &passes, observer)?;
+        self.assemble(source, graph, store)
+    }
+
+    /// Compiles a graph that has been through the passes.
+    pub(crate) fn compile_as_it_is(&self, graph: Graph) -> Result<Compiled> {
+        self.assemble(Graph::default(), graph, None)
+    }
+
+    fn assemble(&self, source: Graph, graph: Graph, store: Option<Arc<Store>>) -> Result<Compiled> {
         let input = |&value| TensorInfo::new(graph.name(value).cloned().unwrap_or_default(), graph.ty(value));
         let (inputs, executable) =
             (graph.inputs().iter().map(input).collect(), self.executable_with(graph.clone(), store)?);

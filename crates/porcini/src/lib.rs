@@ -32,6 +32,7 @@
 mod build;
 pub mod check;
 mod compile;
+mod decoder;
 mod fault;
 #[cfg_attr(not(feature = "formats"), path = "no_foreign.rs")]
 mod foreign;
@@ -52,6 +53,7 @@ pub mod train;
 mod variants;
 mod weights;
 
+pub use decoder::Decoder;
 pub use fault::panic_message;
 pub use generate::Generator;
 pub use gradient::GradientOf;

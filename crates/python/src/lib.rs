@@ -5,6 +5,7 @@
 mod array;
 mod attr;
 mod callback;
+mod decoder;
 mod diagnosis;
 mod dtype;
 mod editor;
@@ -26,6 +27,8 @@ mod _porcini {
 
     use pyo3::prelude::*;
 
+    #[pymodule_export]
+    use crate::decoder::Decoder;
     #[pymodule_export]
     use crate::diagnosis::{NonFinite, Profile, StepProfile};
     #[pymodule_export]

@@ -11,6 +11,7 @@ use pyo3::sync::PyOnceLock;
 use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
 
 use crate::array;
+use crate::decoder::Decoder;
 use crate::diagnosis::{NonFinite, Profile};
 use crate::editor::Editor;
 use crate::error::{GradientError, InvalidError, MissingFileError, UnsupportedError, exception, guarded, wrong_type};
@@ -70,6 +71,11 @@ impl Model {
     fn grad(&self, py: Python<'_>, wrt: Option<Names>, outputs: Option<Names>) -> PyResult<Self> {
         let of = GradientOf { wrt: wrt.map(|names| names.0), outputs: outputs.map(|names| names.0) };
         guarded(|| Ok(Self::new(py, py.detach(|| self.model.grad(&of)).map_err(exception)?)))
+    }
+
+    /// Compiles it again to decode step by step, with a key-value cache that is never copied.
+    fn decoder(&self, py: Python<'_>) -> PyResult<Decoder> {
+        guarded(|| py.detach(|| self.model.decoder()).map(Decoder).map_err(exception))
     }
 
     /// Compares `vjp` with finite differences at these inputs, and raises `GradientError` if they differ.

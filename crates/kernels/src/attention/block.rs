@@ -65,8 +65,8 @@ pub(super) unsafe fn attend(
         panels.iter_mut().for_each(|panel| panel.start());
         // The panels take turns at each chunk, while its keys and values are in cache.
         let visible = shape.visible_keys(queries.end - 1);
-        for keys in pieces(0..visible, key_chunks(shape.keys)) {
-            let mut values = head.v.skip(keys.start);
+        for keys in head.chunks(visible, key_chunks(shape.keys)) {
+            let [_, mut values] = head.rows_from(keys.start);
             if queries.len() > MAX_LANES && narrow.is_none() {
                 values = compact(values, keys.len(), shape.value_size, rest);
             }
@@ -141,9 +141,9 @@ impl Panel<'_> {
     /// # Safety
     /// As for [`attend`], and `keys` must be at most [`KEYS`] of the head's.
     unsafe fn absorb(&mut self, keys: Range<usize>, v: Rows, chunk: &mut [f32]) {
-        let Head { shape, k, mask, .. } = *self.head;
+        let Head { shape, mask, .. } = *self.head;
         let (scores, terms) = chunk[..2 * keys.len() * self.width].split_at_mut(keys.len() * self.width);
-        let k = k.skip(keys.start);
+        let [k, _] = self.head.rows_from(keys.start);
         // SAFETY: the head has these keys, and the mask a term for each of them and each query.
         unsafe {
             let (left, strides, panel, scales) = match &self.narrow {

@@ -7,10 +7,12 @@ mod block;
 mod narrow;
 mod single;
 
+use std::ops::Range;
+
 use self::narrow::NarrowHead;
 use crate::context::{MULTIPLY_ADDS_PER_COST, SharedMut};
 use crate::isa::dispatch;
-use crate::layout::{Axis, check_disjoint, check_fits, volume};
+use crate::layout::{Axis, check_disjoint, check_fits, pieces, volume};
 use crate::math::EXP_COST;
 use crate::simd::MAX_LANES;
 use crate::{Context, Exactness, Rows};
@@ -31,6 +33,8 @@ pub struct Attention {
     pub queries: usize,
     /// The keys, and the values, in a sequence.
     pub keys: usize,
+    /// How many of the first keys and values lie apart from the rest, as those in a cache do.
+    pub cached: usize,
     /// The length of a query or a key.
     pub head_size: usize,
     /// The length of a value or a row of the output.
@@ -83,12 +87,28 @@ impl<'a> Heads<&'a [f32]> {
 struct Head<'a> {
     shape: &'a Attention,
     q: Rows<'a>,
-    k: Rows<'a>,
-    v: Rows<'a>,
+    /// The keys and the values that are cached, and the rest.
+    parts: [[Rows<'a>; 2]; 2],
     /// The terms from this head's first on, and the steps between queries and between keys.
     mask: Option<(&'a [f32], [usize; 2])>,
     out: *mut f32,
     out_pitch: usize,
+}
+
+impl<'a> Head<'a> {
+    /// The keys and the values from number `first` to the end of its part.
+    #[inline(always)]
+    fn rows_from(&self, first: usize) -> [Rows<'a>; 2] {
+        let (part, skipped) = first.checked_sub(self.shape.cached).map_or((0, first), |skipped| (1, skipped));
+        self.parts[part].map(|rows| rows.skip(skipped))
+    }
+
+    /// The first `count` keys in chunks of at most `size`, each within one part.
+    #[inline(always)]
+    fn chunks(&self, count: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
+        let cached = self.shape.cached.min(count);
+        pieces(0..cached, size).chain(pieces(cached..count, size))
+    }
 }
 
 impl Attention {
@@ -102,11 +122,13 @@ impl Attention {
         NarrowHead::scratch_len(self) + len.next_multiple_of(MAX_LANES)
     }
 
-    /// Attends with queries `q` over keys `k` and values `v`. With no keys at all, the output is zeros.
+    /// Attends with queries `q` over the keys and the values in `parts`: those that are cached, and the rest.
+    /// With no keys at all, the output is zeros.
     pub fn run(
         &self,
         cx: &mut Context,
-        [q, k, v]: [Heads<&[f32]>; 3],
+        q: Heads<&[f32]>,
+        parts: [[Heads<&[f32]>; 2]; 2],
         mask: Option<AttentionMask>,
         out: Heads<&mut [f32]>,
     ) {
@@ -117,8 +139,10 @@ impl Attention {
         }
         assert!(heads.is_multiple_of(kv_heads), "{kv_heads} key heads do not divide {heads} query heads");
         check_fits("q", q.data.len(), q.axes([batch, heads, queries, head_size]));
-        check_fits("k", k.data.len(), k.axes([batch, kv_heads, keys, head_size]));
-        check_fits("v", v.data.len(), v.axes([batch, kv_heads, keys, value_size]));
+        for ([k, v], keys) in parts.into_iter().zip([self.cached, keys - self.cached]) {
+            check_fits("k", k.data.len(), k.axes([batch, kv_heads, keys, head_size]));
+            check_fits("v", v.data.len(), v.axes([batch, kv_heads, keys, value_size]));
+        }
         check_fits("the output", out.data.len(), out.axes(out_shape));
         check_disjoint(out.axes(out_shape));
         if let Some(mask) = mask {
@@ -128,10 +152,10 @@ impl Attention {
         let (scratch, cx) = cx.take_scratch(self.scratch_bytes(cx.threads()));
         let (scratch, out) = (SharedMut::new(scratch), Heads { data: SharedMut::new(out.data), strides: out.strides });
         let item_queries = if queries < MIN_BLOCK_QUERIES { 1 } else { block::QUERIES };
-        let parts = queries.div_ceil(item_queries);
+        let blocks = queries.div_ceil(item_queries);
         let score_cost = (head_size + value_size) / MULTIPLY_ADDS_PER_COST + EXP_COST;
         let cost = queries.min(item_queries).max(MIN_BLOCK_QUERIES) * keys * score_cost;
-        cx.for_each_range(batch * heads * parts, cost, |items, thread| {
+        cx.for_each_range(batch * heads * blocks, cost, |items, thread| {
             // SAFETY: no two tasks run with the same thread number at once.
             let scratch =
                 unsafe { scratch.slice(thread * self.thread_scratch()..(thread + 1) * self.thread_scratch()) };
@@ -141,13 +165,12 @@ impl Attention {
             let mut narrowed = (None, false);
             for item in items {
                 let (sequence, index, first) =
-                    (item / parts / heads, item / parts % heads, item % parts * item_queries);
+                    (item / blocks / heads, item / blocks % heads, item % blocks * item_queries);
                 let kv_index = index / (heads / kv_heads);
                 let head = Head {
                     shape: self,
                     q: q.head(sequence, index),
-                    k: k.head(sequence, kv_index),
-                    v: v.head(sequence, kv_index),
+                    parts: parts.map(|part| part.map(|rows| rows.head(sequence, kv_index))),
                     mask: mask.filter(|_| keys > 0).map(|AttentionMask { data, strides }| {
                         (&data[sequence * strides[0] + index * strides[1]..], [strides[2], strides[3]])
                     }),

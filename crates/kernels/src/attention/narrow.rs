@@ -25,7 +25,10 @@ pub(super) struct NarrowHead<'a> {
 
 impl<'a> NarrowHead<'a> {
     pub(super) fn suits(shape: &Attention) -> bool {
-        shape.exactness == crate::Exactness::Narrow && shape.queries.min(shape.keys) >= MIN_LEN && shape.head_size >= 32
+        shape.exactness == crate::Exactness::Narrow
+            && shape.cached == 0
+            && shape.queries.min(shape.keys) >= MIN_LEN
+            && shape.head_size >= 32
     }
 
     fn lens(shape: &Attention) -> [usize; 3] {
@@ -57,14 +60,14 @@ impl<'a> NarrowHead<'a> {
     pub(super) fn fill(&mut self, isa: Isa, head: &Head) -> bool {
         let shape = head.shape;
         dispatch!(isa, V => for (key, (words, scale)) in self.keys.chunks_exact_mut(self.key_pitch).zip(&mut *self.key_scales).enumerate() {
-            *scale = narrow_row::<V>(&head.k.skip(key).data[..shape.head_size], words);
+            *scale = narrow_row::<V>(&head.rows_from(0)[0].skip(key).data[..shape.head_size], words);
         });
         let mut is_finite = self.key_scales.iter().all(|scale| scale.is_finite());
         let chunk_len = self.chunk_len();
         for (first, chunk) in (0..shape.keys).step_by(self.chunk_keys).zip(self.values.chunks_exact_mut(chunk_len)) {
             let (scales, words) = chunk.split_at_mut(self.value_pitch);
             let (scales, count) = (&mut scales[..shape.value_size], self.chunk_keys.min(shape.keys - first));
-            narrow_columns(isa, head.v.skip(first), count, (words, self.value_pitch), scales);
+            narrow_columns(isa, head.rows_from(0)[1].skip(first), count, (words, self.value_pitch), scales);
             is_finite &= scales.iter().all(|scale| scale.is_finite());
         }
         is_finite

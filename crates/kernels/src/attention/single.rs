@@ -3,7 +3,6 @@
 use super::{Head, INITIAL_MAX};
 use crate::fold::{LooseMax, fold};
 use crate::gemm::{add_weighted_rows, dot_rows};
-use crate::layout::pieces;
 use crate::simd::Vector;
 use crate::softmax::exponentiate;
 
@@ -14,14 +13,14 @@ pub(super) const SCRATCH_LEN: usize = 1024;
 /// The query's row of the output must be writable by this thread alone.
 #[inline(always)]
 pub(super) unsafe fn attend<V: Vector>(head: &Head, query: usize, scratch: &mut [f32]) {
-    let Head { shape, q, k, v, .. } = *head;
+    let Head { shape, q, .. } = *head;
     // SAFETY: the caller vouches for the row.
     let out = unsafe { std::slice::from_raw_parts_mut(head.out.add(query * head.out_pitch), shape.value_size) };
     out.fill(0.0);
     let (mut max, mut sum) = (INITIAL_MAX, 0.0);
-    for keys in pieces(0..shape.visible_keys(query), SCRATCH_LEN) {
-        let scores = &mut scratch[..keys.len()];
-        dot_rows::<V>(&q.skip(query).data[..shape.head_size], k.skip(keys.start), scores);
+    for keys in head.chunks(shape.visible_keys(query), SCRATCH_LEN) {
+        let (scores, [k, v]) = (&mut scratch[..keys.len()], head.rows_from(keys.start));
+        dot_rows::<V>(&q.skip(query).data[..shape.head_size], k, scores);
         scores.iter_mut().for_each(|score| *score *= shape.scale);
         if let Some((terms, [query_step, key_step])) = head.mask {
             for (score, key) in scores.iter_mut().zip(keys.clone()) {
@@ -32,7 +31,7 @@ pub(super) unsafe fn attend<V: Vector>(head: &Head, query: usize, scratch: &mut 
         let decay = (max - new_max).exp();
         (max, sum) = (new_max, sum * decay + exponentiate::<V::Paired>(scores, new_max));
         out.iter_mut().for_each(|value| *value *= decay);
-        add_weighted_rows::<V>(scores, v.skip(keys.start), out);
+        add_weighted_rows::<V>(scores, v, out);
     }
     let factor = shape.normaliser(sum);
     out.iter_mut().for_each(|value| *value *= factor);

@@ -19,6 +19,6 @@ pub use epilogue::{Epilogue, Tail, TailInput};
 pub use matmul::MatMul;
 pub(crate) use narrow::{Magnitude, narrow_columns, narrow_row, pair_up, scale_into};
 pub(crate) use pack::{Panels, Unpacked, Weights};
-pub(crate) use product::{BLOCK_ROWS, Batches, Block, Grid, Left, Product, Words};
+pub(crate) use product::{BLOCK_ROWS, Batches, Left, Product, Words};
 pub(crate) use tile::{Addend, Destination, Pairs, Scales, Strip, TILE_ROWS, tile_heights};
 pub(crate) use vector::{add_weighted_rows, dot_rows};

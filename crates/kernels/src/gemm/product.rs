@@ -68,10 +68,10 @@ pub(crate) struct Product<'a> {
 }
 
 /// One task's part of the result.
-pub(crate) struct Block {
-    pub(crate) batch: usize,
-    pub(crate) rows: Range<usize>,
-    pub(crate) panels: Range<usize>,
+struct Block {
+    batch: usize,
+    rows: Range<usize>,
+    panels: Range<usize>,
 }
 
 impl Product<'_> {
@@ -231,7 +231,7 @@ fn for_each_pass(left: Left, limit: usize, mut visit: impl FnMut(Pass)) {
 }
 
 /// How one product is cut into blocks. Index 0 is for rows, which are cut between tiles, and 1 is for panels.
-pub(crate) struct Grid {
+struct Grid {
     rows: usize,
     units: [usize; 2],
     parts: [usize; 2],
@@ -240,7 +240,7 @@ pub(crate) struct Grid {
 }
 
 impl Grid {
-    pub(crate) fn new(rows: usize, panels: Panels, wanted: usize, threads: usize) -> Self {
+    fn new(rows: usize, panels: Panels, wanted: usize, threads: usize) -> Self {
         let units = [rows.div_ceil(TILE_ROWS), panels.count()];
         let mut parts = [rows.div_ceil(BLOCK_ROWS), units[1].div_ceil(BLOCK_COLUMNS / panels.width)];
         // Every thread reads all of the operand that is not divided, so divide the larger.
@@ -253,11 +253,11 @@ impl Grid {
         Self { rows, units, parts, major }
     }
 
-    pub(crate) fn len(&self) -> usize {
+    fn len(&self) -> usize {
         self.parts[0] * self.parts[1]
     }
 
-    pub(crate) fn block(&self, batch: usize, within: usize) -> Block {
+    fn block(&self, batch: usize, within: usize) -> Block {
         let minor = 1 - self.major;
         let mut index = [within / self.parts[minor]; 2];
         index[minor] = within % self.parts[minor];

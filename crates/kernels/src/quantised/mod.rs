@@ -1,20 +1,27 @@
 //! Exact convolutions and dense layers of 8-bit integers, and dense layers whose weights alone are narrow.
 //!
-//! From the inside out: [`steps`] packs weights so that no instruction can saturate, [`tile`] multiplies bytes by them,
-//! [`product`] shares the tiles out, and [`output`] finishes the sums, which are the same on every CPU.
+//! From the inside out: [`steps`] packs weights and [`patches`] gathers bytes, both in some [`form`]; [`tile`] multiplies
+//! them; [`product`] shares the tiles out; and [`output`] finishes the sums, which are the same on every CPU.
 
 mod blocks;
+mod bytewise;
 mod depthwise;
+mod form;
 mod output;
+mod patches;
 mod product;
 mod steps;
 mod tile;
 
 pub use self::blocks::{BlockDense, BlockShape};
+pub use self::bytewise::{ByteSum, look_up};
 use self::depthwise::IntegerDepthwise;
+use self::form::Form;
+pub use self::form::IntegerUse;
 use self::output::Sink;
 pub use self::output::{IntegerOutput, Requantise, Rescaling};
 use self::product::IntegerProduct;
+use crate::simd::*;
 use crate::{Context, ConvShape, Window};
 
 /// Bytes that stand for themselves less a zero point.
@@ -34,6 +41,13 @@ impl Quantised<'_> {
         let flip = if self.is_signed { 0x80 } else { 0 };
         (flip, self.zero as u8 ^ flip)
     }
+
+    /// How far each of at most a vector of them lies from the zero point.
+    #[inline(always)]
+    pub(crate) fn centred<V: Vector>(&self, span: std::ops::Range<usize>) -> V {
+        let (flip, zero) = self.unsigned();
+        V::from_bits(V::load_bytes(&self.bytes[span]).to_bits() ^ u32::from(flip)).ints_to_floats() - f32::from(zero)
+    }
 }
 
 /// Integer weights, packed once on one instruction set. A dense layer is a [`Window::dense`].
@@ -52,16 +66,39 @@ enum Method {
 
 impl IntegerConv {
     /// Packs `weight(output, input within the group, tap)`, which has had its zero point taken off and so lies within
-    /// 255 of zero. `is_dilated` says whether the windows may be dilated along their last axis.
+    /// 255 of zero.
     pub fn new(
         cx: &Context,
         shape: ConvShape,
-        is_dilated: bool,
+        usage: IntegerUse,
+        weight: impl Fn(usize, usize, usize) -> i16 + Sync,
+    ) -> Self {
+        Self::in_any_of(cx, shape, (Form::all(cx.isa()), usage), weight)
+    }
+
+    /// The weights in each form that can take them.
+    #[cfg(test)]
+    pub(crate) fn in_each_form(
+        cx: &Context,
+        shape: ConvShape,
+        weight: impl Fn(usize, usize, usize) -> i16 + Sync,
+    ) -> Vec<Self> {
+        let usage = IntegerUse { is_rectified: true, is_one_row: false };
+        // The second choice is dearer than any other, and takes any weights.
+        let forms =
+            Form::all(cx.isa()).iter().map(|&form| [form, if form == Form::CappedRuns { Form::Halves } else { form }]);
+        forms.map(|forms| Self::in_any_of(cx, shape, (&forms, usage), &weight)).collect()
+    }
+
+    fn in_any_of(
+        cx: &Context,
+        shape: ConvShape,
+        choice: (&[Form], IntegerUse),
         weight: impl Fn(usize, usize, usize) -> i16 + Sync,
     ) -> Self {
         let method = match IntegerDepthwise::suits(shape) {
-            true => Method::Depthwise(IntegerDepthwise::new(cx, shape, weight)),
-            false => Method::Product(IntegerProduct::new(cx, shape, is_dilated, weight)),
+            true => Method::Depthwise(IntegerDepthwise::new(shape, weight)),
+            false => Method::Product(IntegerProduct::new(cx, shape, choice, weight)),
         };
         Self { in_channels: shape.in_channels, out_channels: shape.out_channels, method }
     }
@@ -79,10 +116,10 @@ impl IntegerConv {
         }
     }
 
-    /// The scratch that [`run`](Self::run) needs on a pool of `threads`, for signed input or unsigned.
-    pub fn scratch_bytes(&self, window: &Window, is_signed: bool, threads: usize) -> usize {
+    /// The scratch that [`run`](Self::run) needs on a pool of `threads`.
+    pub fn scratch_bytes(&self, window: &Window, threads: usize) -> usize {
         match &self.method {
-            Method::Product(product) => product.scratch_bytes(window, is_signed),
+            Method::Product(product) => product.scratch_bytes(window, threads),
             Method::Depthwise(depthwise) => depthwise.scratch_bytes(window, threads),
         }
     }

@@ -1,6 +1,6 @@
 //! What becomes of integer sums while they are still in the cache.
 
-use std::ops::{Range, RangeInclusive};
+use std::ops::Range;
 
 use crate::context::SharedMut;
 use crate::gemm::{Destination, Finisher};
@@ -26,8 +26,8 @@ pub struct Requantise {
     pub rescaling: Rescaling,
     /// The zero point.
     pub zero: i32,
-    /// The results' range, within that of `i8` or of `u8`.
-    pub bounds: RangeInclusive<i32>,
+    /// The lowest and the highest result, within the range of `i8` or of `u8`.
+    pub bounds: [i32; 2],
 }
 
 /// `(sum + bias) * factor`, rounded. Each list has an entry for each column.
@@ -177,17 +177,14 @@ impl<'a> Sink<'a> {
                         to.store([[read!(row, as floats) * factors]], [row, 0], lanes);
                     }
                 }
-                Self::Bytes(Requantise { rescaling, zero, bounds }, out, pitch) => {
-                    let (out, [low, high]) =
-                        (out.at(top * pitch + column), [bounds.start() - zero, bounds.end() - zero]);
-                    let zero = *zero as u32;
+                Self::Bytes(&Requantise { ref rescaling, zero, bounds }, out, pitch) => {
+                    let out = out.at(top * pitch + column);
                     match rescaling {
                         Rescaling::Float { biases, factors } => {
-                            let (biases, factors, [low, high]) =
-                                (read!(biases), read!(factors), [low as f32, high as f32]);
+                            let (biases, factors) = (read!(biases), read!(factors));
                             for row in rows {
-                                let steps = ((read!(row, as floats) + biases) * factors).clip(low, high) + ROUNDER;
-                                V::from_bits(steps.to_bits() + zero).write_low_bytes(out.add(row * pitch), lanes);
+                                let steps = (read!(row, as floats) + biases) * factors;
+                                steps.write_steps(zero, bounds, out.add(row * pitch), lanes);
                             }
                         }
                         Rescaling::Fixed { biases, fractions, shifts, rounds_twice } => {
@@ -195,8 +192,11 @@ impl<'a> Sink<'a> {
                                 (read!(biases).to_bits(), read!(fractions), read!(shifts).to_bits());
                             let fixed = Fixed::<V>::new(fractions, shifts, *rounds_twice);
                             for row in rows {
-                                let steps = fixed.times(read!(row, as ints).to_bits() + biases).clip_ints(low, high);
-                                V::from_bits(steps.to_bits() + zero).write_low_bytes(out.add(row * pitch), lanes);
+                                let steps = fixed
+                                    .times(read!(row, as ints).to_bits() + biases)
+                                    .clip_ints(bounds[0] - zero, bounds[1] - zero);
+                                V::from_bits(steps.to_bits() + zero as u32)
+                                    .write_low_bytes(out.add(row * pitch), lanes);
                             }
                         }
                     }

@@ -1,137 +1,160 @@
 //! Dense and grouped convolution of bytes, as a product whose left operand's rows are the image's patches.
 
-use arrayvec::ArrayVec;
+use std::ops::Range;
 
 use super::Quantised;
+use super::form::{Form, IntegerUse};
 use super::output::Sink;
-use super::steps::{QUAD, Steps};
-use super::tile::{Strip, needs_runs};
-use crate::context::MULTIPLY_ADDS_PER_COST;
+use super::patches::{self, Patches};
+use super::steps::{Packer, Steps};
+use super::tile::Strip;
+use crate::context::{MULTIPLY_ADDS_PER_COST, SharedMut};
 use crate::conv::{needs_padding, pad, padded_size};
-use crate::gemm::{BLOCK_ROWS, Block, Grid, Panels, TILE_ROWS};
-use crate::isa::dispatch;
-use crate::layout::{check_fits, for_each_offset, points, volume};
+use crate::gemm::{BLOCK_ROWS, Panels, TILE_ROWS};
+use crate::layout::{coalesce, pieces, share, volume};
 use crate::{Context, ConvShape, Window};
+
+/// The bytes of gathered rows that one thread keeps in L2.
+const BLOCK_BYTES: usize = 192 * 1024;
 
 #[derive(Debug)]
 pub(super) struct IntegerProduct {
     channels: usize,
     groups: usize,
-    /// The neighbouring taps whose bytes are read as one segment: a whole row of them, if it is contiguous.
-    segment_taps: usize,
-    /// The layout of one group, whose depth is in quads.
+    form: Form,
+    /// The layout of one group, whose depth is in inputs.
     panels: Panels,
     steps: Steps,
 }
 
 impl IntegerProduct {
+    /// Packs the weights in whichever of `forms` is quickest.
     pub(super) fn new(
         cx: &Context,
         ConvShape { in_channels, out_channels, groups, kernel }: ConvShape,
-        is_dilated: bool,
+        (forms, usage): (&[Form], IntegerUse),
         weight: impl Fn(usize, usize, usize) -> i16 + Sync,
     ) -> Self {
         let (inputs, outputs, taps) = (in_channels / groups, out_channels / groups, volume(kernel));
-        let segment_taps = if groups == 1 && !is_dilated { kernel[kernel.len() - 1] } else { 1 };
-        let segment_quads = (segment_taps * inputs).div_ceil(QUAD);
-        let panels = Panels::new(cx.isa(), taps / segment_taps * segment_quads, outputs);
-        let shape = [groups * panels.count(), panels.depth, panels.width];
-        let steps = Steps::new(cx, shape, needs_runs(cx.isa()), |index, weights| {
-            let (group, first) = (index / panels.count(), index % panels.count() * panels.width);
+        let panels @ Panels { depth, width, .. } = Panels::new(cx.isa(), taps * inputs, outputs);
+        assert!(depth > 0 && outputs > 0, "there are no weights");
+        let pack = |form: Form, index: usize| {
+            let (group, first, shift) =
+                (index / panels.count(), index % panels.count() * width, form.per_word().ilog2());
+            let mut weights = vec![0; depth.next_multiple_of(form.per_word()) * width];
             for tap in 0..taps {
-                let start = tap / segment_taps * segment_quads * QUAD + tap % segment_taps * inputs;
-                for (input, byte) in (start..start + inputs).enumerate() {
-                    let row = &mut weights[byte / QUAD * panels.width * QUAD + byte % QUAD..];
-                    for column in 0..panels.width.min(outputs - first) {
-                        row[column * QUAD] = weight(group * outputs + first + column, input, tap);
+                for (input, k) in (tap * inputs..(tap + 1) * inputs).enumerate() {
+                    let row = &mut weights[(((k >> shift) * width) << shift) + (k & (form.per_word() - 1))..];
+                    for column in 0..width.min(outputs - first) {
+                        row[column << shift] = weight(group * outputs + first + column, input, tap);
                     }
                 }
             }
-        });
-        Self { channels: in_channels, groups, segment_taps, panels, steps }
+            Packer::pack(form, weights, width)
+        };
+        let cost = |form: Form| {
+            let sample = pack(form, groups * panels.count() / 2).panel;
+            form.cost(usage, panels.count(), sample.reads.len(), sample.runs.len())
+        };
+        let mut ranked = forms.to_vec();
+        ranked.sort_by_cached_key(|&form| cost(form));
+        let packed = ranked
+            .into_iter()
+            .map(|form| (form, Steps::new(cx, groups * panels.count(), 4 * depth * width, |index| pack(form, index))));
+        // An excess meets its weights in one step, so none may have been split.
+        let is_usable = |(form, steps): &(Form, Steps)| {
+            *form != Form::CappedRuns
+                || steps.panels.iter().all(|panel| panel.reads.len() == depth.div_ceil(form.per_word()))
+        };
+        let (form, steps) = { packed }.find(is_usable).expect("some form takes any weights");
+        Self { channels: in_channels, groups, form, panels, steps }
     }
 
     pub(super) fn bytes(&self) -> usize {
         self.steps.rows.len()
     }
 
-    fn segment_len(&self) -> usize {
-        self.segment_taps * self.channels / self.groups
+    fn block_rows(&self, window: &Window) -> usize {
+        // Few weights are cheap to read again, so the rows may stay in L1 instead.
+        let fitting =
+            (2 * self.bytes()).clamp(BLOCK_BYTES / 16, BLOCK_BYTES) / (self.panels.depth * (4 / self.form.per_word()));
+        (fitting / TILE_ROWS * TILE_ROWS)
+            .clamp(4 * TILE_ROWS, BLOCK_ROWS)
+            .min(window.output_pixels().next_multiple_of(TILE_ROWS))
     }
 
-    /// The size of the copy that the tiles read, if they cannot read the input. A segment's last quad may overshoot.
-    fn copy_bytes(&self, window: &Window, is_signed: bool) -> Option<usize> {
-        let is_needed = needs_padding(window) || is_signed || !self.segment_len().is_multiple_of(QUAD);
-        is_needed.then(|| (volume(&[window.padded_pixels(), self.channels]) + QUAD).next_multiple_of(64))
+    /// The bytes for the padded image, and for each thread's rows.
+    fn lens(&self, window: &Window) -> [usize; 2] {
+        let padded = if needs_padding(window) { volume(&[window.padded_pixels(), self.channels]) } else { 0 };
+        [padded.next_multiple_of(64), patches::scratch_bytes(self.form, self.block_rows(window), self.panels.depth)]
     }
 
-    pub(super) fn scratch_bytes(&self, window: &Window, is_signed: bool) -> usize {
-        self.copy_bytes(window, is_signed).unwrap_or(0) + (self.panels.depth + 1) * size_of::<usize>()
+    pub(super) fn scratch_bytes(&self, window: &Window, threads: usize) -> usize {
+        let [padded, own] = self.lens(window);
+        padded + threads * own
     }
 
     pub(super) fn run(&self, cx: &mut Context, window: &Window, x: Quantised, sink: &Sink) {
-        assert!(cx.isa() == self.panels.isa, "weights packed for {} cannot run on {}", self.panels.isa, cx.isa());
-        assert!(self.segment_taps == 1 || window.axes[2].dilation == 1, "the weights were packed for no dilation");
-        let (copy_bytes, (flip, zero)) = (self.copy_bytes(window, x.is_signed), x.unsigned());
-        let (scratch, cx) = cx.take_scratch(self.scratch_bytes(window, x.is_signed));
-        let (copy, quads) = bytemuck::cast_slice_mut::<_, u8>(scratch).split_at_mut(copy_bytes.unwrap_or(0));
-        let (left, size) = match copy_bytes {
-            None => (x.bytes, window.axes.map(|axis| axis.input)),
-            Some(_) => {
-                pad(
-                    &cx,
-                    window,
-                    self.channels,
-                    (&mut copy[..window.padded_pixels() * self.channels], zero),
-                    |first, out| {
-                        let bytes = &x.bytes[first * self.channels..];
-                        dispatch!(cx.isa(), _V => out.iter_mut().zip(bytes).for_each(|(out, byte)| *out = byte ^ flip));
-                    },
-                );
-                (&*copy, padded_size(window))
+        let Panels { isa, depth, columns, width } = self.panels;
+        assert!(cx.isa() == isa, "weights packed for {isa} cannot run on {}", cx.isa());
+        let ([padded_len, own_len], (flip, zero), inputs) =
+            (self.lens(window), x.unsigned(), self.channels / self.groups);
+        assert_eq!(window.taps() * inputs, depth, "the window does not match the weights");
+        let (scratch, cx) = cx.take_scratch(self.scratch_bytes(window, cx.threads()));
+        let (padded, scratch) = bytemuck::cast_slice_mut::<_, u8>(scratch).split_at_mut(padded_len);
+        let (bytes, size) = if needs_padding(window) {
+            let out = &mut padded[..window.padded_pixels() * self.channels];
+            pad(&cx, window, self.channels, (out, x.zero as u8), |first, out| {
+                out.copy_from_slice(&x.bytes[first * self.channels..][..out.len()]);
+            });
+            (&*padded, padded_size(window))
+        } else {
+            (x.bytes, window.axes.map(|axis| axis.input))
+        };
+        let (rows, taps) = window.patches(size, self.channels);
+        let mut segments = coalesce(taps.into_iter().chain([(inputs, 1)]));
+        let segment_len =
+            if segments.last().is_some_and(|last| last.1 == 1) { segments.remove(segments.len() - 1).0 } else { 1 };
+        let (patches, scratch) =
+            (Patches { bytes, flip, rows: &rows, segments: &segments, segment_len }, SharedMut::new(scratch));
+
+        let (m, count, block_rows) = (window.output_pixels(), self.panels.count(), self.block_rows(window));
+        let multiply = |own: Range<usize>, panels: Range<usize>, thread: usize| {
+            let block_rows = own.len().div_ceil(own.len().div_ceil(block_rows)).next_multiple_of(TILE_ROWS);
+            for rows in pieces(own, block_rows) {
+                for group in panels.start / count..panels.end.div_ceil(count) {
+                    // SAFETY: no two tasks run with the same thread number at once.
+                    let scratch = unsafe { scratch.slice(thread * own_len..(thread + 1) * own_len) };
+                    let left = patches.gather(isa, self.form, group * inputs, rows.clone(), scratch);
+                    let own = panels.start.max(group * count)..panels.end.min((group + 1) * count);
+                    let column = |panel: usize| group * columns + columns.min((panel - group * count) * width);
+                    for (index, panel) in own.clone().zip(&self.steps.panels[own.clone()]) {
+                        let (corner, shape) =
+                            ([rows.start, column(index)], [rows.len(), column(index + 1) - column(index)]);
+                        let weights = self.steps.rows[panel.start..].as_ptr().cast();
+                        // SAFETY: the rows have the weights' depth, and each task has its own part of the output.
+                        unsafe {
+                            Strip { form: self.form, left, zero, panel, weights, width, corner, shape }.run(isa, sink)
+                        };
+                    }
+                    // SAFETY: this block is finished.
+                    unsafe { sink.run_tail(isa, rows.clone(), column(own.start)..column(own.end)) };
+                }
             }
         };
-
-        let (rows, mut segments) = window.patches(size, self.channels);
-        segments[2].0 /= self.segment_taps;
-        let (quads, segment_quads) = (bytemuck::cast_slice_mut(quads), self.segment_len().div_ceil(QUAD));
-        let (axes, mut count) = ([segments[0], segments[1], segments[2], (segment_quads, QUAD)], 0);
-        for_each_offset(&axes, 0..points(&axes), |offset| (quads[count], count) = (offset, count + 1));
-        assert_eq!(count, self.panels.depth, "the window does not match the weights");
-        let rest = [(self.groups, self.channels / self.groups), (QUAD, 1)];
-        check_fits("the left operand", left.len(), rows.iter().copied().chain(axes).chain(rest));
-
-        let m = window.output_pixels();
-        let multiply_adds = m.max(TILE_ROWS).saturating_mul(2 * self.panels.depth);
-        let cost = (multiply_adds / MULTIPLY_ADDS_PER_COST + m * sink.cost())
-            .saturating_mul(self.groups * self.panels.columns);
-        let wanted = cx.tasks_for(cost);
-        let grid = Grid::new(m, self.panels, wanted.div_ceil(self.groups), cx.threads());
-        let compute = |task: usize, _| {
-            let Block { batch: group, rows: own, panels } = grid.block(task % self.groups, task / self.groups);
-            let mut offsets = ArrayVec::<usize, BLOCK_ROWS>::new();
-            for_each_offset(&rows, own.clone(), |offset| offsets.push(offset));
-            let Panels { isa, columns, width, .. } = self.panels;
-            let column = |panel: usize| group * columns + columns.min(panel * width);
-            for index in panels.clone() {
-                let panel = &self.steps.panels[group * self.panels.count() + index];
-                let strip = Strip {
-                    left: left.as_ptr().wrapping_add(group * (self.channels / self.groups)),
-                    rows: &offsets,
-                    quads,
-                    zero,
-                    panel,
-                    weights: self.steps.rows[panel.start..].as_ptr().cast(),
-                    width,
-                    corner: [own.start, column(index)],
-                    columns: column(index + 1) - column(index),
-                };
-                // SAFETY: the left operand was checked above, and the blocks are disjoint parts of the output.
-                unsafe { strip.run(isa, sink) };
-            }
-            // SAFETY: this is the block.
-            unsafe { sink.run_tail(isa, own, column(panels.start)..column(panels.end)) };
-        };
-        if wanted == 1 { cx.alone() } else { cx.with_scratch(&mut []) }.run(self.groups * grid.len(), compute);
+        // Every thread reads all of the operand that is not divided, so the larger is. Each gathers its rows once.
+        let (tiles, panels, outputs) = (m.div_ceil(TILE_ROWS), self.groups * count, self.groups * columns);
+        let cost = m.max(TILE_ROWS).saturating_mul(depth) / (2 * MULTIPLY_ADDS_PER_COST) + m * sink.cost();
+        let wanted = cx.tasks_for(cost.saturating_mul(outputs));
+        if outputs > m && panels >= cx.threads() {
+            let tasks = wanted.min(cx.threads());
+            cx.run(tasks, |task, thread| multiply(0..m, share(panels, tasks, task), thread));
+        } else {
+            let tasks = wanted.min(m.div_ceil(BLOCK_ROWS).next_multiple_of(cx.threads())).min(tiles);
+            cx.run(tasks, |task, thread| {
+                let own = share(tiles, tasks, task);
+                multiply(own.start * TILE_ROWS..m.min(own.end * TILE_ROWS), 0..panels, thread);
+            });
+        }
     }
 }

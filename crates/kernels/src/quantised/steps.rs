@@ -1,23 +1,19 @@
-//! Packs integer weights as steps, each of which multiplies four bytes of a row by four weights of every column.
+//! Packs integer weights as steps, each of which multiplies one word of a row by a word of weights for every column.
 //!
-//! A step says which four bytes it reads. So weights that are too large for one are split over several, and those
-//! that are all zero have none. That makes exact sums of AVX2's byte product, which adds pairs in 16 bits and would
-//! saturate, and it lets a weight less its zero point exceed a byte.
+//! A step says which word it reads, so weights that are too large for one can be split over several. That keeps AVX2's
+//! byte product from saturating, and lets a weight less its zero point exceed a byte.
 //!
-//! Widening those 16-bit sums costs as much as the product, so it is put off for a *run* of steps: for as long as the
-//! weights are small enough that no input could make a lane span more than 16 bits.
+//! Widening that product's 16-bit sums costs more than the product, so it is put off for a *run* of steps: for as long
+//! as no input could make a lane span more than 16 bits.
 
+use super::form::Form;
 use crate::simd::MAX_LANES;
 use crate::{AlignedBuffer, Context};
 
-/// The bytes of a row that one step reads.
-pub(super) const QUAD: usize = 4;
+/// The bytes of a word.
+pub(super) const WORD: usize = 4;
 /// The most columns in a panel.
 pub(super) const MAX_WIDTH: usize = 4 * MAX_LANES;
-/// The most that two weights of one sign may come to: 255 times this fits an `i16`.
-const PAIR_LIMIT: i16 = 128;
-/// The most that a lane's weights may come to in a run, whatever their signs: 255 times this fits a `u16`.
-const RUN_LIMIT: i16 = 257;
 
 /// The steps of one panel of columns.
 #[derive(Debug, Default)]
@@ -26,12 +22,14 @@ pub(super) struct Panel {
     /// what its 16-bit sums start from so that they end within an `i16`.
     pub(super) start: usize,
     pub(super) bytes: usize,
-    /// Which quad of the row each step reads.
-    pub(super) quads: Vec<u32>,
-    /// The steps in each run. It is empty where sums are wide from the start.
+    /// Where in the left operand's row each step reads. There is at least one for each word.
+    pub(super) reads: Vec<u32>,
+    /// The steps in each run, if the form has runs.
     pub(super) runs: Vec<u32>,
+    /// For capped runs, which of the rows each step's weights are.
+    pub(super) places: Vec<u32>,
     /// For each column, the sum of its weights, and of what its runs start from.
-    pub(super) totals: Vec<[i32; 2]>,
+    pub(super) totals: [Vec<i32>; 2],
 }
 
 /// Panels of one width.
@@ -42,21 +40,11 @@ pub(super) struct Steps {
 }
 
 impl Steps {
-    /// `fill(panel, weights)` writes a panel's weights, as `[quad, column, byte]`, over zeros.
-    pub(super) fn new(
-        cx: &Context,
-        [count, quads, width]: [usize; 3],
-        has_runs: bool,
-        fill: impl Fn(usize, &mut [i16]) + Sync,
-    ) -> Self {
+    /// `pack(index)` gives each of `count` panels, which takes about `cost`.
+    pub(super) fn new(cx: &Context, count: usize, cost: usize, pack: impl Fn(usize) -> Packer + Sync) -> Self {
         let mut packers: Vec<_> = (0..count).map(|_| Packer::default()).collect();
-        cx.for_each_part(&mut packers, 1, 16 * quads * width, |indices, packers| {
-            let mut weights = vec![0; quads * width * QUAD];
-            for (index, packer) in indices.zip(packers) {
-                // Packing uses the weights up, and so leaves zeros for the next panel.
-                fill(index, &mut weights);
-                *packer = Packer::pack(&mut weights, width, has_runs);
-            }
+        cx.for_each_part(&mut packers, 1, cost, |indices, packers| {
+            indices.zip(packers).for_each(|(index, packer)| *packer = pack(index));
         });
         let (mut rows, mut start) = (AlignedBuffer::zeroed(packers.iter().map(|packer| packer.rows.len()).sum()), 0);
         let place = |Packer { panel, rows: own, .. }| {
@@ -68,37 +56,49 @@ impl Steps {
     }
 }
 
+/// One panel, with its rows.
 #[derive(Default)]
-struct Packer {
-    panel: Panel,
+pub(super) struct Packer {
+    pub(super) panel: Panel,
     rows: Vec<u8>,
+    /// The largest input, if there are runs.
+    largest: Option<u8>,
     /// For each 16-bit lane, what the weights of the run so far come to: all of them, and the negative ones.
     sizes: Vec<i16>,
     negatives: Vec<i16>,
-    /// The run's first row, and its steps.
+    /// Where the run's first row starts, and its steps.
     run: (usize, u32),
 }
 
 impl Packer {
-    fn pack(weights: &mut [i16], width: usize, has_runs: bool) -> Self {
-        let mut this = Self { sizes: vec![0; 2 * width], negatives: vec![0; 2 * width], ..Self::default() };
-        this.panel.totals = vec![[0; 2]; width];
-        this.rows.reserve(weights.len() * 3 / 2);
+    /// Packs weights that are laid out as `[word, column, input within the word]`.
+    pub(super) fn pack(form: Form, mut weights: Vec<i16>, width: usize) -> Self {
+        let [sizes, negatives] = [0; 2].map(|zero| vec![zero; 2 * width]);
+        let mut this = Self { largest: form.largest_in_run(), sizes, negatives, ..Self::default() };
+        this.panel.totals = [0; 2].map(|zero| vec![zero; width]);
+        this.rows.reserve(2 * weights.len());
         let mut step = [[0; 2]; 2 * MAX_WIDTH];
-        let step = &mut step[..2 * width];
-        for (quad, rest) in weights.chunks_exact_mut(width * QUAD).enumerate() {
-            for (totals, weights) in this.panel.totals.iter_mut().zip(rest.as_chunks::<QUAD>().0) {
-                totals[0] = totals[0].wrapping_add(weights.iter().sum::<i16>().into());
+        let (step, limit) =
+            (&mut step[..2 * width], this.largest.map_or(256, |largest| 32768 / i32::from(largest)) as i16);
+        for (word, rest) in weights.chunks_exact_mut(width * form.per_word()).enumerate() {
+            for (total, weights) in this.panel.totals[0].iter_mut().zip(rest.chunks_exact(form.per_word())) {
+                *total = total.wrapping_add(weights.iter().sum::<i16>().into());
             }
-            while rest.iter().fold(0, |any, weight| any | weight) != 0 {
-                for (taken, rest) in step.iter_mut().zip(rest.as_chunks_mut().0) {
-                    *taken = take_pair(rest, has_runs);
+            loop {
+                this.panel.reads.push((word * WORD) as u32);
+                if form == Form::Pairs {
+                    this.rows.extend_from_slice(bytemuck::cast_slice(rest));
+                    break;
                 }
-                if has_runs {
-                    this.extend_run(step);
-                }
+                step.iter_mut().zip(rest.as_chunks_mut().0).for_each(|(taken, rest)| *taken = take_pair(rest, limit));
+                this.extend_run(step);
+                this.panel
+                    .places
+                    .extend((form == Form::CappedRuns).then_some((this.rows.len() / (width * WORD)) as u32));
                 this.rows.extend(step.as_flattened().iter().map(|&weight| weight as u8));
-                this.panel.quads.push(quad as u32);
+                if rest.iter().fold(0, |any, weight| any | weight) == 0 {
+                    break;
+                }
             }
         }
         this.end_run();
@@ -107,8 +107,9 @@ impl Packer {
 
     /// Adds a step to the run, or to a new one if it does not fit.
     fn extend_run(&mut self, step: &[[i16; 2]]) {
-        let largest = self.sizes.iter().zip(step).map(|(size, [a, b])| size + a.abs() + b.abs()).max();
-        if largest > Some(RUN_LIMIT) {
+        let Some(largest) = self.largest else { return };
+        let size = self.sizes.iter().zip(step).map(|(size, [a, b])| size + a.abs() + b.abs()).fold(0, i16::max);
+        if i32::from(size) * i32::from(largest) > u16::MAX.into() {
             self.end_run();
         }
         if self.run.1 == 0 {
@@ -123,12 +124,12 @@ impl Packer {
 
     /// Starts each lane where the lowest sum that it could reach is the lowest `i16`.
     fn end_run(&mut self) {
-        let (first, steps @ 1..) = std::mem::take(&mut self.run) else { return };
-        for (lane, (bytes, &negative)) in
-            self.rows[first..].as_chunks_mut().0.iter_mut().zip(&self.negatives).enumerate()
-        {
-            let (start, totals) = (255 * i32::from(negative) + i32::from(i16::MIN), &mut self.panel.totals[lane / 2]);
-            (*bytes, totals[1]) = ((start as i16).to_le_bytes(), totals[1].wrapping_add(start));
+        let ((first, steps @ 1..), Some(largest)) = (std::mem::take(&mut self.run), self.largest) else { return };
+        let lanes = self.rows[first..].as_chunks_mut().0.iter_mut().zip(&self.negatives);
+        for (lane, (bytes, &negative)) in lanes.enumerate() {
+            let (start, total) =
+                (i32::from(largest) * i32::from(negative) - 32768, &mut self.panel.totals[1][lane / 2]);
+            (*bytes, *total) = ((start as i16).to_le_bytes(), total.wrapping_add(start));
         }
         self.panel.runs.push(steps);
         self.sizes.fill(0);
@@ -136,13 +137,11 @@ impl Packer {
     }
 }
 
-/// Takes as much of two neighbouring weights as one step can multiply.
+/// Takes as much of two neighbouring weights as one step can multiply. Two of one sign may come to `limit`.
 #[inline(always)]
-fn take_pair(rest: &mut [i16; 2], may_saturate: bool) -> [i16; 2] {
-    let [first, mut second] = rest.map(|weight| weight.clamp(i8::MIN.into(), i8::MAX.into()));
-    if may_saturate {
-        second = second.min(PAIR_LIMIT - first.max(0)).max(-PAIR_LIMIT - first.min(0));
-    }
+fn take_pair(rest: &mut [i16; 2], limit: i16) -> [i16; 2] {
+    let [first, second] = rest.map(|weight| weight.clamp(i8::MIN.into(), i8::MAX.into()));
+    let second = second.min(limit - first.max(0)).max(-limit - first.min(0));
     *rest = [rest[0] - first, rest[1] - second];
     [first, second]
 }

@@ -174,10 +174,16 @@ pub(crate) trait Vector:
         sum
     }
 
-    /// [`add_pair_products`](Self::add_pair_products) with `ones` in every half, where `self` may stay in memory.
+    /// The products that [`add_byte_products`](Self::add_byte_products) adds in halves. Only AVX2 has them.
     #[inline(always)]
-    fn add_halves(self, pairs: Self, ones: Self) -> Self {
-        self.add_pair_products::<false>(pairs, ones)
+    fn byte_pair_products(self, _weights: Self) -> Self {
+        unreachable!("only AVX2 multiplies bytes in pairs")
+    }
+
+    /// Adds both `i16` halves of each lane of `pairs` to the `i32` lanes of `self`.
+    #[inline(always)]
+    fn add_halves(self, pairs: Self) -> Self {
+        self.add_pair_products::<false>(pairs, Self::of(f32::from_bits(0x0001_0001)))
     }
 
     /// `(self * other + nudge) >> 31` for lanes that are `u32`, with a product of 64 bits.
@@ -209,10 +215,29 @@ pub(crate) trait Vector:
     /// The start of `from`, a byte to each lane as an integer, with zeros in the lanes past its end.
     #[inline(always)]
     fn load_bytes(from: &[u8]) -> Self {
-        Self::from_bits(match from.get(..Self::LANES) {
-            Some(whole) => Self::Words::from_fn(Self::level(), |lane| whole[lane].into()),
-            None => Self::Words::from_fn(Self::level(), |lane| from.get(lane).map_or(0, |&byte| byte.into())),
-        })
+        let mut bytes = [0; MAX_LANES];
+        match from.get(..Self::LANES) {
+            Some(whole) => bytes[..Self::LANES].copy_from_slice(whole),
+            None => bytes[..from.len()].copy_from_slice(from),
+        }
+        Self::from_low_bytes(bytes)
+    }
+
+    /// The first of `bytes`, one to each lane.
+    #[inline(always)]
+    fn from_low_bytes(bytes: [u8; MAX_LANES]) -> Self {
+        Self::from_bits(Self::Words::from_fn(Self::level(), |lane| bytes[lane].into()))
+    }
+
+    /// Rounds numbers of steps from `zero`, with halves to even, and writes the first `count` as bytes within `bounds`.
+    ///
+    /// # Safety
+    /// As for [`write_low_bytes`](Self::write_low_bytes).
+    #[inline(always)]
+    unsafe fn write_steps(self, zero: i32, bounds: [i32; 2], to: *mut u8, count: usize) {
+        let rounded = self.clip((bounds[0] - zero) as f32, (bounds[1] - zero) as f32) + ROUNDER;
+        // SAFETY: the caller vouches for the bytes.
+        unsafe { Self::from_bits(rounded.to_bits() + zero as u32).write_low_bytes(to, count) }
     }
 
     /// Writes the lowest byte of each of the first `count` lanes.

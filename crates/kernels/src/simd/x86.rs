@@ -100,9 +100,16 @@ impl Vector for Avx2Vector {
     }
 
     #[inline(always)]
-    fn add_halves(self, pairs: Self, ones: Self) -> Self {
+    fn byte_pair_products(self, weights: Self) -> Self {
         // SAFETY: this type is used only where AVX2 is available.
-        unsafe { from_ints(_mm256_add_epi32(ints(self), _mm256_madd_epi16(ints(pairs), ints(ones)))) }
+        from_ints(unsafe { _mm256_maddubs_epi16(ints(self), ints(weights)) })
+    }
+
+    /// Not in assembly, so that `self` can be read from memory by the addition.
+    #[inline(always)]
+    fn add_halves(self, pairs: Self) -> Self {
+        // SAFETY: this type is used only where AVX2 is available.
+        unsafe { from_ints(_mm256_add_epi32(ints(self), _mm256_madd_epi16(ints(pairs), _mm256_set1_epi16(1)))) }
     }
 
     #[inline(always)]
@@ -116,6 +123,12 @@ impl Vector for Avx2Vector {
             let odd = _mm256_add_epi64(odd, _mm256_srli_epi64::<32>(nudge));
             from_ints(_mm256_blend_epi32::<0b1010_1010>(_mm256_srli_epi64::<31>(even), _mm256_add_epi64(odd, odd)))
         }
+    }
+
+    #[inline(always)]
+    fn from_low_bytes(bytes: [u8; 16]) -> Self {
+        // SAFETY: this type is used only where AVX2 is available.
+        from_ints(unsafe { _mm256_cvtepu8_epi32(bytemuck::cast(bytes)) })
     }
 
     #[inline(always)]
@@ -149,6 +162,11 @@ impl Vector for f32x16<Avx2> {
     fn high_products(self, other: Self, nudge: Self) -> Self {
         let (a, b, nudge) = (self.split(), other.split(), nudge.split());
         a.0.high_products(b.0, nudge.0).combine(a.1.high_products(b.1, nudge.1))
+    }
+
+    #[inline(always)]
+    fn load_bytes(from: &[u8]) -> Self {
+        Avx2Vector::load_bytes(from).combine(Avx2Vector::load_bytes(from.get(8..).unwrap_or_default()))
     }
 
     #[inline(always)]
@@ -256,6 +274,12 @@ impl Vector for Avx512Vector {
         }
         // SAFETY: this type is used only with Ice Lake's AVX-512, which includes VNNI.
         unsafe { add(self.into(), a.into(), b.into()) }.simd_into(Self::level())
+    }
+
+    #[inline(always)]
+    fn from_low_bytes(bytes: [u8; 16]) -> Self {
+        // SAFETY: this type is used only where AVX-512 is available.
+        unsafe { _mm512_castsi512_ps(_mm512_cvtepu8_epi32(bytemuck::cast(bytes))) }.simd_into(Self::level())
     }
 
     #[inline(always)]

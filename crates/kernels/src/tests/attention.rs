@@ -47,6 +47,7 @@ fn check(exactness: Exactness, sizes: &[(usize, usize)], tolerance: f64) {
             kv_heads,
             queries,
             keys,
+            cached: if rng.u8(..3) == 0 { rng.usize(..=keys) } else { 0 },
             head_size,
             value_size,
             scale,
@@ -85,11 +86,13 @@ fn check(exactness: Exactness, sizes: &[(usize, usize)], tolerance: f64) {
             }
         }
         for machine in machines {
-            let inputs = [&q, &k, &v].map(|(data, strides)| Heads { data: &data[..], strides: *strides });
+            let [q, k, v] = [&q, &k, &v].map(|(data, strides)| Heads { data: &data[..], strides: *strides });
+            let rest =
+                [k, v].map(|all| Heads { data: all.data.get(op.cached * all.strides[2]..).unwrap_or_default(), ..all });
             let mask = mask.as_ref().map(|(data, strides)| AttentionMask { data, strides: *strides });
             let mut out = vec![7.0; expected.len()];
             let bytes = op.scratch_bytes(machine.pool.threads());
-            machine.with_scratch(bytes, |cx| op.run(cx, inputs, mask, Heads { data: &mut out, strides }));
+            machine.with_scratch(bytes, |cx| op.run(cx, q, [[k, v], rest], mask, Heads { data: &mut out, strides }));
             machine.assert_close(&out, &expected, tolerance, (op, mask.map(|mask| mask.strides)));
         }
     });

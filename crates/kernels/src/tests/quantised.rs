@@ -5,7 +5,10 @@ use crate::*;
 
 /// Bytes that favour the extremes, at which a product would saturate.
 fn extreme_bytes(rng: &mut Rng, len: usize) -> Vec<u8> {
-    let options = pick(rng, &[&[0, 127, 128, 255, 77][..], &[255], &[0, 255], &[127, 128]]);
+    let options = pick(
+        rng,
+        &[&[0, 127, 128, 255, 77][..], &[255], &[0, 255], &[127, 128], &[0, 1, 2, 3, 5, 8, 13, 21, 34, 55, 89, 144]],
+    );
     (0..len).map(|_| pick(rng, options)).collect()
 }
 
@@ -27,7 +30,7 @@ fn random_requantise(rng: &mut Rng, columns: usize, typical: f32) -> Requantise 
         },
     };
     let bounds = pick(rng, &[(-128, 127), (0, 255), (3, 200)]);
-    Requantise { rescaling, zero: rng.i32(bounds.0..=bounds.1), bounds: bounds.0..=bounds.1 }
+    Requantise { rescaling, zero: rng.i32(bounds.0..=bounds.1), bounds: bounds.into() }
 }
 
 fn requantised(Requantise { rescaling, zero, bounds }: &Requantise, sum: i32, column: usize) -> u8 {
@@ -45,7 +48,7 @@ fn requantised(Requantise { rescaling, zero, bounds }: &Requantise, sum: i32, co
             }
         }
     };
-    (steps + i64::from(*zero)).clamp((*bounds.start()).into(), (*bounds.end()).into()) as u8
+    (steps + i64::from(*zero)).clamp(bounds[0].into(), bounds[1].into()) as u8
 }
 
 #[test]
@@ -77,12 +80,13 @@ fn integer_convolutions_are_exact() {
             case.expected(|pixel, o| f64::from(expected[pixel * columns + o]) * f64::from(factors[o % factors.len()]));
         let narrowed: Vec<u8> =
             expected.iter().enumerate().map(|(at, &sum)| requantised(&requantise, sum, at % columns)).collect();
-        for machine in machines {
-            let weight = |o: usize, i: usize, t: usize| weights[(o * inputs + i) * count + t];
-            let conv = IntegerConv::new(&machine.cx(), shape, axes[axes.len() - 1].dilation > 1, weight);
+        let weight = |o: usize, i: usize, t: usize| weights[(o * inputs + i) * count + t];
+        let in_each_form =
+            |machine| std::iter::repeat(machine).zip(IntegerConv::in_each_form(&Machine::cx(machine), shape, weight));
+        for (machine, conv) in machines.iter().flat_map(in_each_form) {
             let window = Window::new(batch, &axes);
             let run = |out: IntegerOutput| {
-                let scratch = conv.scratch_bytes(&window, is_signed, machine.pool.threads());
+                let scratch = conv.scratch_bytes(&window, machine.pool.threads());
                 machine.with_scratch(scratch, |cx| conv.run(cx, &window, x, out));
             };
             let (mut sums, mut fused, mut apart) =
@@ -162,6 +166,33 @@ fn bytes_are_pooled() {
             pool.run(&machine.cx(), pooling, &Window::new(batch, &axes), channels, &mut out);
             let agrees = out.iter().zip(&expected).all(|(&out, expected)| expected.is_none_or(|byte| byte == out));
             assert!(agrees, "{}: {pooling:?} {axes:?}", machine.isa);
+        }
+    });
+}
+
+#[test]
+fn bytes_are_added_and_looked_up() {
+    for_each_seed(40, |rng, machines| {
+        let len = pick(rng, &[0, 1, 37, 40_000]);
+        let [a, b]: [Vec<u8>; 2] = [0; 2].map(|_| (0..len).map(|_| rng.u8(..)).collect());
+        let terms =
+            [&a, &b].map(|bytes| (bytes, rng.bool())).map(|(bytes, is_signed)| Quantised { bytes, is_signed, zero: 9 });
+        let sum = ByteSum {
+            scales: [0.5, rng.f32(), pick(rng, &[1.0, 0.7])],
+            zero: 7,
+            bounds: pick(rng, &[[7, 255], [-128, 127]]),
+        };
+        let real = |term: usize, at: usize| {
+            (number(terms[term].bytes[at], terms[term].is_signed) - 9) as f32 * sum.scales[term]
+        };
+        let steps = |at| ((real(0, at) + real(1, at)) / sum.scales[2]).round_ties_even() as i32 + 7;
+        let expected: Vec<u8> = (0..len).map(|at| steps(at).clamp(sum.bounds[0], sum.bounds[1]) as u8).collect();
+        for machine in machines {
+            let mut out = vec![1; len];
+            sum.run(&machine.cx(), terms, &mut out);
+            assert!(out == expected, "{}: {sum:?}", machine.isa);
+            look_up(&machine.cx(), &std::array::from_fn(|byte| !(byte as u8)), &a, &mut out);
+            assert!(out.iter().zip(&a).all(|(out, byte)| *out == !byte));
         }
     });
 }

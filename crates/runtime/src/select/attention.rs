@@ -1,7 +1,7 @@
 //! Attention, which reads its operands and writes its result at strides, so that splitting and joining heads is free.
 
 use porcini_kernels::{AttentionMask, Heads};
-use porcini_ops::builtin::{Attention, Transpose};
+use porcini_ops::builtin::{Attention, Concat, Transpose};
 
 use super::prelude::*;
 use crate::view::View;
@@ -37,18 +37,35 @@ fn build(selector: &mut Selector, id: NodeId, out_strides: &[Dim]) -> Option<Box
         .zip(ungrouped(selector, inputs[2]))
         .filter(|(key, value)| key.dims[1] == value.dims[1]);
     let query = selector.read_view(inputs[0], View::has_dense_rows);
-    let [key, value] = match shared {
-        Some((key, value)) => [key, value].map(|view| selector.read_strided(&view)),
-        None => [1, 2].map(|index| selector.read_view(inputs[index], View::has_dense_rows)),
-    };
+    let views = shared.map_or_else(|| [1, 2].map(|index| selector.view(inputs[index])), <[View; 2]>::from);
+    let parts = joined(selector, &views[0]).zip(joined(selector, &views[1]));
+    let (cached, [key, value]) =
+        match parts.filter(|(keys, values)| selector.dims(keys[0])[2] == selector.dims(values[0])[2]) {
+            Some((keys, values)) => {
+                let mut read =
+                    |part: usize| [keys, values].map(|parts| selector.read_view(parts[part], View::has_dense_rows));
+                (Some(read(0)), read(1))
+            }
+            None if views.iter().all(View::has_dense_rows) => (None, views.map(|view| selector.read_strided(&view))),
+            None => (None, [1, 2].map(|index| selector.read_view(inputs[index], View::has_dense_rows))),
+        };
     boxed(AttentionKernel {
         op,
         exactness: selector.exactness(id),
         operands: [query, key, value],
+        cached,
         mask: node.input(3).map(|mask| selector.read_view(mask, View::steps_forward)),
         out_shape: selector.sizes.list(selector.dims(selector.result(id))),
         out_strides: selector.sizes.list(out_strides),
     })
+}
+
+/// The two parts of keys or values that are a cache joined to new rows, unless the join is needed anyway.
+fn joined(selector: &Selector, view: &View) -> Option<[ValueId; 2]> {
+    let is_whole = view.is_dense() && view.dims.len() == 4 && view.dims[..] == *selector.dims(view.base);
+    let node = &selector.graph[selector.planned_producer(view.base).filter(|_| is_whole)?];
+    let (op, &[Some(cached), Some(new)]) = (Concat::of(node)?, &node.inputs[..]) else { return None };
+    (axis_index(op.axis, 4).ok() == Some(2) && !selector.graph.is_output(view.base)).then_some([cached, new])
 }
 
 /// Keys or values whose heads are each repeated for a group of query heads, as they were before that.
@@ -66,6 +83,8 @@ struct AttentionKernel {
     exactness: kernels::Exactness,
     /// The queries, keys and values.
     operands: [Strided; 3],
+    /// Keys and values that come before those.
+    cached: Option<[Strided; 2]>,
     mask: Option<Strided>,
     out_shape: List,
     out_strides: List,
@@ -91,12 +110,14 @@ impl AttentionKernel {
             self.operands.map(|operand| padded(&shapes.sizes[operand.shape], 1));
         let (scale, zero_masked_rows, kv_heads) =
             (self.op.scale as f32, self.op.zero_masked_rows, key_heads.max(value_heads));
+        let cached = self.cached.map_or(0, |[keys, _]| shapes.sizes[keys.shape][2]);
         kernels::Attention {
             batch,
             heads,
             kv_heads,
             queries,
-            keys,
+            keys: cached + keys,
+            cached,
             head_size,
             value_size,
             scale,
@@ -124,12 +145,13 @@ impl Kernel for AttentionKernel {
     fn run(&self, call: &Call, cx: &mut Context, out: &mut [u8]) -> Result<()> {
         let strides = |view: &Strided| broadcasting(&call.shapes, view.shape, view.strides);
         let of_rows = |[batch, head, row, _]: [usize; 4]| [batch, head, row];
-        let operands =
-            self.operands.each_ref().map(|view| Heads { data: view.floats(call), strides: of_rows(strides(view)) });
+        let heads = |view: Strided| Heads { data: view.floats(call), strides: of_rows(strides(&view)) };
+        let [query, key, value] = self.operands.map(heads);
+        let cached = self.cached.map_or([key, value], |cached| cached.map(heads));
         let mask = self.mask.as_ref().map(|view| AttentionMask { data: view.floats(call), strides: strides(view) });
         let out =
             Heads { data: floats(out), strides: of_rows(broadcasting(&call.shapes, self.out_shape, self.out_strides)) };
-        self.shape(&call.shapes).run(cx, operands, mask, out);
+        self.shape(&call.shapes).run(cx, query, [cached, [key, value]], mask, out);
         Ok(())
     }
 }

@@ -69,6 +69,8 @@ const RULES: &[Rule] = &[
     integer::sizes,
     attention::transposed,
     movement::copy,
+    quantised::bytewise::sum,
+    quantised::bytewise::look_up,
     quantised::pool::select,
     quantised::requantise::select,
     elementwise::select,

@@ -1,6 +1,6 @@
 //! Pooling from bytes to bytes.
 
-use porcini_kernels::{BytePool, Pooling, Quantised};
+use porcini_kernels::{BytePool, Pooling};
 use porcini_ops::Grid;
 use porcini_ops::builtin::QuantizeLinear;
 
@@ -44,7 +44,7 @@ impl Kernel for Pool {
     fn run(&self, call: &Call, cx: &mut Context, out: &mut [u8]) -> Result<()> {
         let Self { pooling, from, to, .. } = *self;
         let channels = call.shapes.out()[call.shapes.out().len() - 1];
-        let x = Quantised { bytes: call.bytes[0], is_signed: from.dtype == DType::I8, zero: from.zero as i16 };
+        let x = super::quantised(call.bytes[0], from);
         let pool = BytePool { x, factor: from.scale / to.scale, zero: to.zero, bounds: to.bounds() };
         pool.run(cx, pooling, &self.sliding.window(&call.shapes), channels, out);
         Ok(())

@@ -1,12 +1,15 @@
 //! Exact products of 8-bit integers by constant weights. A dense layer is a convolution with one tap.
 
-use porcini_kernels::{ConvShape, IntegerConv, IntegerOutput, Quantised, Requantise, RowsMut};
+use porcini_kernels::{ConvShape, IntegerConv, IntegerOutput, IntegerUse, Quantised, Requantise, RowsMut};
 use porcini_ops::builtin::{ConvInteger, MatMulInteger, WindowAxis};
 use porcini_tensor::Tensor;
 
 use super::super::conv::{Sliding, conv_shape, geometry};
 use super::super::epilogue::Finish;
 use super::super::prelude::*;
+
+/// How far above the lowest byte the zero point of a rectifier's result may lie, as a SiLU's or a GELU's does.
+const RECTIFIED_ZERO: i128 = 24;
 
 /// The constant weights of an integer product, and the zero point of each output.
 fn weights<'g>(graph: &'g Graph, node: &Node) -> Option<(&'g Tensor, Vec<i64>)> {
@@ -56,20 +59,26 @@ pub(in super::super) fn select(selector: &mut Selector, id: NodeId, ending: Endi
     let (bytes, is_signed) = (weight.bytes(), weight.dtype() == DType::I8);
     let centred = |at: usize, output: usize| number(bytes[at], is_signed) - zeros[output] as i16;
     let depth = weight.len() / zeros.len();
+    let lowest = selector.ty(x).dtype.int_range().map_or(0, |range| *range.start());
+    let zero = node.input(2).map_or(Some(0), |zero| selector.graph.constant(zero)?.item::<i128>().ok());
+    let usage = IntegerUse {
+        is_rectified: zero.is_some_and(|zero| zero - lowest <= RECTIFIED_ZERO),
+        is_one_row: selector.ty(selector.result(id)).count().is(zeros.len() as i64),
+    };
     let (packed, input) = match ConvInteger::of(node) {
         Some(conv) => {
             let axes = axes(selector, node, &conv)?;
             let taps = depth / weight.shape()[1];
             let element = |output, input, tap| centred(output * depth + input * taps + tap, output);
             (
-                IntegerConv::new(&cx, conv_shape(weight.shape(), conv.groups), axes.last()?.dilation > 1, element),
+                IntegerConv::new(&cx, conv_shape(weight.shape(), conv.groups), usage, element),
                 Input::Image(Sliding::new(selector, x, &axes)),
             )
         }
         None => {
             let shape = ConvShape { in_channels: depth, out_channels: zeros.len(), groups: 1, kernel: &[1] };
             let packed =
-                IntegerConv::new(&cx, shape, false, |output, input, _| centred(input * zeros.len() + output, output));
+                IntegerConv::new(&cx, shape, usage, |output, input, _| centred(input * zeros.len() + output, output));
             (packed, Input::Rows(selector.read(x)))
         }
     };
@@ -111,8 +120,7 @@ impl Kernel for IntegerProduct {
     }
 
     fn scratch(&self, shapes: &Shapes, cpu: &Cpu) -> usize {
-        let (x, window) = self.window(shapes);
-        self.packed.scratch_bytes(&window, shapes.dtype(x) == DType::I8, cpu.threads())
+        self.packed.scratch_bytes(&self.window(shapes).1, cpu.threads())
     }
 
     fn flops(&self, shapes: &Shapes) -> usize {

@@ -37,8 +37,8 @@ fn parameters(graph: &Graph, node: &Node, axis: usize) -> Option<Requantise> {
         }
     };
     let zero = graph.constant(node.input(if fixed.is_some() { 3 } else { 2 })?).filter(|zero| zero.len() == 1)?;
-    let [low, high] = integer_bounds(bounds, result.dtype).ok()?.map(|bound| bound as i32);
-    Some(Requantise { rescaling, zero: zero.item::<i128>().ok()? as i32, bounds: low..=high })
+    let bounds = integer_bounds(bounds, result.dtype).ok()?.map(|bound| bound as i32);
+    Some(Requantise { rescaling, zero: zero.item::<i128>().ok()? as i32, bounds })
 }
 
 pub(super) fn has_kernel(graph: &Graph, node: &Node) -> bool {
