@@ -75,7 +75,9 @@ class Round:
 Row = dict[str, Figures | Failure]
 
 
-def compare(source: Path, inputs: Arrays, engines: list[str], settings: Settings) -> Row:
+def compare(source: Path, inputs: Arrays, engines: list[str], settings: Settings, truth: Path | None = None) -> Row:
+    """Errors are against the reference engine's outputs, from the file `truth` if there is one."""
+
     def play_on(path: Path | Failure, engine: str, seconds: float) -> Round | Failure:
         if isinstance(path, Failure):
             return path
@@ -86,7 +88,7 @@ def compare(source: Path, inputs: Arrays, engines: list[str], settings: Settings
         paths = {engine: prepare(engine, source, Path(scratch)) for engine in engines}
         for engine in alternating(engines, settings.rounds):
             played[engine].append(play_on(paths[engine], engine, settings.seconds))
-    reference = played[REFERENCE][0] if REFERENCE in played else play_on(source, REFERENCE, 0)
+    reference = played[REFERENCE][0] if REFERENCE in played and not truth else play_on(truth or source, REFERENCE, 0)
     return {engine: summarise(results, reference) for engine, results in played.items()}
 
 

@@ -12,10 +12,9 @@ import numpy as np
 from bench.engines import REFERENCE, SUBJECT, Outputs
 from bench.measure import Failure, Figures, Settings, alone, alternating, compare, relative_error
 from bench.models import FOLDER, MODELS, SEED, Arrays, fetch, text_step
-from bench.photographs import photographs
 
 # Each file, with the float model that its errors are measured against.
-CLASSIFIERS = {f"{name}-qdq{grain}": name for name in ("resnet50", "mobilenetv2") for grain in ("", "-per-tensor")}
+CLASSIFIERS = {f"{name}-qdq{grain}": name for name in ("resnet50", "mobilenetv2") for grain in ("", "-default")}
 ENCODERS = {"minilm-int8": "minilm-128"}
 DECODERS = ("smollm2", "smollm2-q4", "smollm2-q4-int8")
 PROMPT, GENERATED = 32, 128
@@ -80,8 +79,10 @@ def decoding(name: str, settings: Settings) -> dict[str, tuple[float, float]]:
 
 
 def running(name: str, settings: Settings) -> dict[str, tuple[float, float]]:
+    from bench.samples import data  # Only here, to keep ONNX Runtime out of the other engines' processes.
+
     floats = MODELS[(CLASSIFIERS | ENCODERS)[name]]
-    inputs = {"pixel_values": photographs()[-1:]} if name in CLASSIFIERS else floats.inputs()
+    inputs = data(floats.source)[1][0] if name in CLASSIFIERS else floats.inputs()
     row = compare(file_of(name), inputs, [SUBJECT, REFERENCE, "openvino"], settings, truth=floats.fetch())
     return {engine: (it.run_ms, it.error) for engine, it in row.items() if isinstance(it, Figures)}
 

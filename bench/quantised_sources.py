@@ -7,27 +7,19 @@ import onnx
 from onnxruntime.quantization import QuantType, quantize_static
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
-from bench.models import MODELS, Arrays
-from bench.photographs import photographs
+from bench.models import MODELS
+from bench.samples import Reader, data
 
-
-class Samples:
-    """A reader of calibration data."""
-
-    def __init__(self, samples: list[Arrays]) -> None:
-        self.rest = iter(samples)
-
-    def get_next(self) -> Arrays | None:
-        return next(self.rest, None)
+# The defaults are signed activations, and one scale for a layer. Unsigned ones are what ONNX Runtime runs fastest.
+BY_CHANNEL = {"per_channel": True, "activation_type": QuantType.QUInt8}
 
 
 def make(name: str, path: Path) -> None:
-    """Unsigned activations and signed weights are what ONNX Runtime runs fastest."""
     source, form, *options = name.split("-")
     draft, floats = path.with_suffix(".draft"), MODELS[source].fetch()
     if form == "qdq":
-        samples = Samples([{"pixel_values": image[None]} for image in photographs()[:-1]])
-        quantize_static(floats, draft, samples, per_channel=not options, activation_type=QuantType.QUInt8)
+        samples = Reader(data(source)[0])
+        quantize_static(floats, draft, samples, **({} if options else BY_CHANNEL))
     else:
         level = 4 if options == ["int8"] else None  # It lets an engine quantise the activations.
         quantiser = MatMulNBitsQuantizer(onnx.load(floats), block_size=32, is_symmetric=True, accuracy_level=level)

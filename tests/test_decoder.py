@@ -5,10 +5,10 @@ import sys
 
 import numpy as np
 import pytest
-from models import ROOT, assert_close, build, mlp, node, random, reference, value
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import porcini
+from models import ROOT, assert_close, build, mlp, node, random, reference, value
 
 WORDS, HEADS, SIZE = 11, 4, 8
 
@@ -47,7 +47,7 @@ def language_model(shared_heads=2, is_plain=True):
         "wq": random(16, HEADS * SIZE, seed=1) / 8,
         "wk": random(16, shared_heads * SIZE, seed=2) / 4,
         "wv": random(16, shared_heads * SIZE, seed=3) / 4,
-        "head": random(HEADS * SIZE, WORDS, seed=4) / 4,
+        "head": np.round(random(HEADS * SIZE, WORDS, seed=4) * 16) / 64,  # These fit a bf16, and are kept so.
         "split": [0, 0, -1, SIZE],
         "merge": [0, 0, HEADS * SIZE],
         "two": [2],

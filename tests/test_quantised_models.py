@@ -4,12 +4,12 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from models import assert_close, assert_same, build, node, random, value
 from onnx import TensorProto, helper
 from onnxruntime import quantization
 from onnxruntime.quantization import QuantFormat, QuantType
 
 import porcini
+from models import assert_close, assert_same, build, node, random, value
 
 
 def unfused(model, inputs):

@@ -19,7 +19,18 @@ from porcini._errors import (
 )
 from porcini._graph import Graph, Match, Node
 from porcini._load import load, read_weights
-from porcini._porcini import Decoder, Dim, Model, NonFinite, Operator, Profile, StepProfile, TensorInfo, Type, __version__
+from porcini._porcini import (
+    Decoder,
+    Dim,
+    Model,
+    NonFinite,
+    Operator,
+    Profile,
+    StepProfile,
+    TensorInfo,
+    Type,
+    __version__,
+)
 from porcini._protect import protect
 from porcini._quantize import QuantizationReport, QuantizedLayer, quantize
 from porcini._registry import ForwardNode, Registry, SourceNode

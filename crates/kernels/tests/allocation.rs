@@ -41,6 +41,7 @@ fn kernels_do_not_allocate() {
         kv_heads: 4,
         queries: 256,
         keys: 256,
+        cached: 0,
         head_size: 64,
         value_size: 64,
         scale: 0.125,
@@ -57,7 +58,7 @@ fn kernels_do_not_allocate() {
         pool(cx, Pooling::Max, window, 256, x, out);
         program.run(cx, &inputs, &[4, 8, 8, 256], Output::F32(out));
         matmul.run(cx, x, x, out);
-        attention.run(cx, [Heads { data: x, strides }; 3], None, Heads { data: out, strides });
+        attention.run(cx, Heads { data: x, strides }, [[Heads { data: x, strides }; 2]; 2], None, Heads { data: out, strides });
         softmax(cx, [256, 256, 1], x, out);
         reduce(cx, Reduction::Mean, [1, 256, 256], x, &mut out[..256]);
         copy.run(cx, bytes, bytemuck::cast_slice_mut(out));

@@ -75,19 +75,15 @@ impl Compiler {
         let passes = if packed.is_some() { self.passes().only_scheduled() } else { self.passes() };
         let store = packed.map(|packed| Arc::new(Store::Loading(packed)));
         let graph = self.optimise(&source, &passes, observer)?;
-        self.assemble(source, graph, store)
+        let executable = self.executable_with(graph.clone(), store)?;
+        Compiled::new(source, graph, executable)
     }
 
-    /// Compiles a graph that has been through the passes.
-    pub(crate) fn compile_as_it_is(&self, graph: Graph) -> Result<Compiled> {
-        self.assemble(Graph::default(), graph, None)
-    }
-
-    fn assemble(&self, source: Graph, graph: Graph, store: Option<Arc<Store>>) -> Result<Compiled> {
-        let input = |&value| TensorInfo::new(graph.name(value).cloned().unwrap_or_default(), graph.ty(value));
-        let (inputs, executable) =
-            (graph.inputs().iter().map(input).collect(), self.executable_with(graph.clone(), store)?);
-        Ok(Compiled { source, optimised: graph, executable, inputs, nothing: Tensor::container(DType::Optional, [])? })
+    /// Compiles a graph that has been through the passes, for one token at a time.
+    pub(crate) fn compile_for_decoding(&self, graph: Graph) -> Result<Compiled> {
+        let (ops, exactness) = (self.ops().clone(), self.precision.exactness());
+        let executable = Executable::compile_for_decoding(graph.clone(), ops, self.cpu.clone(), exactness)?;
+        Compiled::new(Graph::default(), graph, executable)
     }
 
     pub(crate) fn optimise(
@@ -127,6 +123,12 @@ pub(crate) struct Compiled {
 }
 
 impl Compiled {
+    fn new(source: Graph, optimised: Graph, executable: Executable) -> Result<Self> {
+        let input = |&value| TensorInfo::new(optimised.name(value).cloned().unwrap_or_default(), optimised.ty(value));
+        let inputs = optimised.inputs().iter().map(input).collect();
+        Ok(Self { source, optimised, executable, inputs, nothing: Tensor::container(DType::Optional, [])? })
+    }
+
     /// Calls `run` with the inputs in the graph's order.
     pub(crate) fn with_inputs<T>(
         &self,

@@ -57,7 +57,7 @@ impl Model {
         let outputs =
             self.outputs().iter().enumerate().filter(|(index, _)| caches.iter().all(|cache| cache.output != *index));
         let outputs = outputs.map(|(_, output)| output.clone()).collect();
-        let (compiled, compiler) = (self.compiler.compile_as_it_is(graph)?, self.compiler.clone());
+        let (compiled, compiler) = (self.compiler.compile_for_decoding(graph)?, self.compiler.clone());
         Ok(Decoder {
             shared: Arc::new(Shared { compiler, compiled, caches, inputs, outputs }),
             buffers: Vec::new(),

@@ -39,6 +39,8 @@ pub(crate) struct Target {
     pub(crate) cpu: Cpu,
     pub(crate) exactness: Exactness,
     pub(crate) store: Option<Arc<Store>>,
+    /// Whether dense layers will mostly meet a row or two at a time.
+    pub(crate) has_few_rows: bool,
     /// Whether a dynamic step may compile its node by itself. Within such a compilation it may not.
     pub(crate) specialises: bool,
 }
@@ -68,7 +70,12 @@ impl Executable {
         exactness: Exactness,
         store: Option<Arc<Store>>,
     ) -> Result<Self> {
-        Self::for_target(graph, Target { ops, cpu, exactness, store, specialises: true })
+        Self::for_target(graph, Target { ops, cpu, exactness, store, has_few_rows: false, specialises: true })
+    }
+
+    /// [`Executable::compile`] for a graph that will mostly run on one token at a time.
+    pub fn compile_for_decoding(graph: Graph, ops: Arc<OpRegistry>, cpu: Cpu, exactness: Exactness) -> Result<Self> {
+        Self::for_target(graph, Target { ops, cpu, exactness, store: None, has_few_rows: true, specialises: true })
     }
 
     pub(crate) fn for_target(mut graph: Graph, target: Target) -> Result<Self> {

@@ -1,4 +1,4 @@
-//! Dense layers of floats by weights of 4 or 8 bits, in blocks that share a scale.
+//! Dense layers of floats by weights of 4 or 8 bits, in blocks that share a scale, or by weights of `bf16`.
 //!
 //! A few rows are bound by reading the weights, and multiply them as they are unpacked. Many rows share a stretch of
 //! weights that is widened into the cache for the ordinary tile.
@@ -30,7 +30,7 @@ pub struct BlockShape {
     pub columns: usize,
     /// The neighbours along the depth that share a scale: all of them, or a multiple of eight.
     pub block: usize,
-    /// The bits of a weight: 4 or 8.
+    /// The bits of a weight: 4 or 8 for an integer, and 16 for the upper half of an `f32`, whose zero point must be zero.
     pub bits: usize,
 }
 
@@ -51,11 +51,11 @@ impl BlockDense {
     pub fn new(
         cx: &Context,
         shape: BlockShape,
-        code: impl Fn(usize, usize) -> u8 + Sync,
+        code: impl Fn(usize, usize) -> u16 + Sync,
         parameters: impl Fn(usize, usize) -> [f32; 2] + Sync,
     ) -> Self {
         let BlockShape { depth, columns, block, bits } = shape;
-        assert!(matches!(bits, 4 | 8) && depth > 0 && columns > 0, "{shape:?} cannot be packed");
+        assert!(matches!(bits, 4 | 8 | 16) && depth > 0 && columns > 0, "{shape:?} cannot be packed");
         assert!(block >= depth || block.is_multiple_of(8), "{shape:?} has blocks that end within a word");
         let shape = BlockShape { block: block.min(depth).next_multiple_of(8), ..shape };
         let mut this = Self { isa: cx.isa(), shape, zero: None, rows: AlignedBuffer::zeroed(0) };
@@ -147,11 +147,17 @@ impl BlockDense {
         a.check("the left operand", m, self.shape.depth);
         let finisher = Finisher::new(epilogue, [m, self.shape.columns], out);
         let (scratch, cx) = cx.take_scratch(self.scratch_bytes(m, cx.threads()));
-        match (m <= FEW_ROWS, self.shape.bits) {
-            (true, 4) => self.few_rows::<4>(&cx, a, scratch, &finisher),
-            (true, _) => self.few_rows::<8>(&cx, a, scratch, &finisher),
-            (false, 4) => self.many_rows::<4>(&cx, a, scratch, &finisher),
-            (false, _) => self.many_rows::<8>(&cx, a, scratch, &finisher),
+        match self.shape.bits {
+            4 => self.multiply::<4>(&cx, a, scratch, &finisher),
+            8 => self.multiply::<8>(&cx, a, scratch, &finisher),
+            _ => self.multiply::<16>(&cx, a, scratch, &finisher),
+        }
+    }
+
+    fn multiply<const BITS: usize>(&self, cx: &Context, a: Rows, scratch: &mut [f32], finisher: &Finisher) {
+        match finisher.shape[0] {
+            ..=FEW_ROWS => self.few_rows::<BITS>(cx, a, scratch, finisher),
+            _ => self.many_rows::<BITS>(cx, a, scratch, finisher),
         }
     }
 
@@ -166,7 +172,7 @@ impl BlockDense {
                 (x * places).store(&mut staged[span]);
                 sum += x;
             });
-            staged[self.shape.block] = sum.reduce_sum();
+            staged[self.shape.block] = if BITS == 16 { 0.0 } else { sum.reduce_sum() };
         }
     }
 
@@ -226,8 +232,7 @@ impl BlockDense {
                 for field in 0..32 / BITS {
                     let (half, place, x) = (field * BITS / 16, field * BITS % 16, V::of(x[field]));
                     for v in 0..VECTORS {
-                        let word = V::load(&words[v * V::LANES..]).to_bits() >> (16 * half as u32);
-                        let code = V::from_bits(word & (((1 << BITS) - 1) << place)).ints_to_floats();
+                        let code = code::<V, BITS>(V::load(&words[v * V::LANES..]), 16 * half, place);
                         sums[half][v] = code.mul_add(x, sums[half][v]);
                     }
                 }
@@ -289,13 +294,21 @@ impl BlockDense {
                     for (field, row) in (0..32 / BITS).zip(&mut rows) {
                         let row = &mut row[first % panels.width..][..width];
                         for v in 0..VECTORS {
-                            let word = V::load(&words[v * V::LANES..]).to_bits() >> (field * BITS) as u32;
-                            let code = V::from_bits(word & ((1 << BITS) - 1)).ints_to_floats();
+                            let code = code::<V, BITS>(V::load(&words[v * V::LANES..]), field * BITS, 0);
                             ((code - zeros[v]) * scales[v]).store(&mut row[v * V::LANES..]);
                         }
                     }
                 }
             }
         }
+    }
+}
+
+/// The code that lies `shift + place` bits up each word, times `2^place`.
+#[inline(always)]
+fn code<V: Vector, const BITS: usize>(words: V, shift: usize, place: usize) -> V {
+    match BITS {
+        16 => V::from_bits((words.to_bits() >> shift as u32) << 16),
+        _ => V::from_bits((words.to_bits() >> shift as u32) & (((1 << BITS) - 1) << place)).ints_to_floats(),
     }
 }

@@ -107,16 +107,20 @@ fn block_weights_multiply_as_their_floats_do() {
     for_each_seed(120, |rng, machines| {
         let (m, depth, columns) =
             (pick(rng, &[0, 1, 1, 3, 4, 50]), pick(rng, &[1usize, 37, 64, 700]), pick(rng, &[1, 16, 45, 300]));
-        let (block, bits, is_shared) = (pick(rng, &[8, 32, 128, depth]), pick(rng, &[4, 8]), rng.bool());
-        let codes: Vec<u8> = (0..depth * columns).map(|_| rng.u8(..) >> (8 - bits)).collect();
-        let mut parameter =
-            |_| [(rng.f32() - 0.3) / (1 << bits) as f32, if is_shared { 8.0 } else { rng.u8(..16).into() }];
+        let (block, bits, is_shared) = (pick(rng, &[8, 32, 128, depth]), pick(rng, &[4, 8, 16]), rng.bool());
+        let mut code = |_| if bits == 16 { (rng.f32() - 0.5).to_bits() >> 16 } else { rng.u32(..1 << bits) } as u16;
+        let codes: Vec<u16> = (0..depth * columns).map(&mut code).collect();
+        let number = |code: u16| if bits == 16 { f32::from_bits(u32::from(code) << 16) } else { code.into() };
+        let mut parameter = |_| match bits {
+            16 => [1.0, 0.0],
+            _ => [(rng.f32() - 0.3) / (1 << bits) as f32, if is_shared { 8.0 } else { rng.u8(..16).into() }],
+        };
         let parameters: Vec<[f32; 2]> = (0..depth.div_ceil(block) * columns).map(&mut parameter).collect();
         let (x, case) = (noise(rng, m * (depth + 3)), EpilogueCase::new(rng, [m, columns]));
         let expected = case.expected(|row, column| {
             let term = |k: usize| {
                 let [scale, zero] = parameters[k / block * columns + column].map(f64::from);
-                f64::from(x[row * (depth + 3) + k]) * (f64::from(codes[k * columns + column]) - zero) * scale
+                f64::from(x[row * (depth + 3) + k]) * (f64::from(number(codes[k * columns + column])) - zero) * scale
             };
             (0..depth).map(term).sum()
         });

@@ -26,8 +26,8 @@ pub(super) fn has_kernel(selector: &Selector, id: NodeId) -> bool {
 
 pub(super) fn layer(selector: &mut Selector, id: NodeId, finish: Finish) -> Option<Box<dyn RowKernel>> {
     let (graph, node) = (selector.graph, &selector.graph[id]);
-    if blocks::has_kernel(graph, node) {
-        return blocks::layer(selector, id, finish);
+    if let Some(weights) = blocks::packed(selector, id) {
+        return Some(blocks::layer(weights, selector.read(node.input(0)?), finish));
     }
     let (transposed, x, weight) = (MatMul::of(node)?.transpose_b, node.input(0)?, node.input(1)?);
     let Some(tensor) = graph.constant(weight) else {
