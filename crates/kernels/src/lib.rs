@@ -79,6 +79,7 @@ pub use peak::peak_gflops;
 pub use pooling::{BytePool, Pooling, pool};
 pub use quantised::{
     BlockDense, BlockShape, ByteSum, IntegerConv, IntegerOutput, IntegerUse, Quantised, Requantise, Rescaling, look_up,
+    quantise,
 };
 pub use reduce::{Reduction, reduce};
 pub use resample::{resample, sample};

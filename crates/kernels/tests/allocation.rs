@@ -58,7 +58,13 @@ fn kernels_do_not_allocate() {
         pool(cx, Pooling::Max, window, 256, x, out);
         program.run(cx, &inputs, &[4, 8, 8, 256], Output::F32(out));
         matmul.run(cx, x, x, out);
-        attention.run(cx, Heads { data: x, strides }, [[Heads { data: x, strides }; 2]; 2], None, Heads { data: out, strides });
+        attention.run(
+            cx,
+            Heads { data: x, strides },
+            [[Heads { data: x, strides }; 2]; 2],
+            None,
+            Heads { data: out, strides },
+        );
         softmax(cx, [256, 256, 1], x, out);
         reduce(cx, Reduction::Mean, [1, 256, 256], x, &mut out[..256]);
         copy.run(cx, bytes, bytemuck::cast_slice_mut(out));

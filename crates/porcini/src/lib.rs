@@ -14,6 +14,7 @@
 //! | To | See |
 //! | --- | --- |
 //! | Load, run and save | [`Model`], [`Options`], [`Tensor`] and [`TensorRef`] |
+//! | Generate with a key-value cache | [`Model::decoder`] |
 //! | Differentiate or fine-tune | [`Model::vjp`], [`Model::grad`] and [`train`] |
 //! | Add operators, gradients and passes | [`Registry`], [`ops`] and [`transform`] |
 //! | Encrypt or obfuscate | [`protect`] |

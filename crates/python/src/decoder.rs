@@ -4,8 +4,8 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::array;
-use crate::error::exception;
 use crate::inputs::with_tensors;
+use crate::signals::handling_signals;
 use crate::tensor_info::TensorInfo;
 
 /// A sequence on its way through a model with a key-value cache, which `Model.decoder` makes. One thread may use it at
@@ -18,10 +18,7 @@ impl Decoder {
     /// Runs the model on some more tokens, and adds them to the cache. It takes and gives all but the caches.
     fn step<'py>(&mut self, inputs: &Bound<'py, PyAny>) -> PyResult<Bound<'py, PyDict>> {
         let (py, infos) = (inputs.py(), self.0.inputs().to_vec());
-        array::into_dict(
-            py,
-            with_tensors(&[&infos], inputs, |inputs| py.detach(|| self.0.step(inputs)).map_err(exception))?,
-        )
+        array::into_dict(py, with_tensors(&[&infos], inputs, |inputs| handling_signals(py, || self.0.step(inputs)))?)
     }
 
     /// Forgets all but the first `length` tokens. From zero, the batch may change its size.

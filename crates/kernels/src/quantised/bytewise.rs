@@ -1,4 +1,4 @@
-//! Element-wise work from bytes to bytes.
+//! Element-wise work that reads or writes bytes.
 
 use super::Quantised;
 use crate::Context;
@@ -38,6 +38,21 @@ impl ByteSum {
             });
         });
     }
+}
+
+/// `clamp(round(x / scale) + zero)`, with halves to even, as bytes within `bounds`.
+pub fn quantise(cx: &Context, x: &[f32], scale: f32, zero: i32, bounds: [i32; 2], out: &mut [u8]) {
+    assert_eq!(x.len(), out.len());
+    cx.for_each_part(out, LINE, LINE, |lines, out| {
+        dispatch!(cx.isa(), V => {
+            let (x, to, (scale, zero, bounds)) = (&x[lines.start * LINE..][..out.len()], out.as_mut_ptr(), (scale, zero, bounds));
+            for_each_vector!(<V as Vector>::Paired, span in x.len() => {
+                let steps = <V as Vector>::Paired::load(&x[span.clone()]) / scale;
+                // SAFETY: the span is at most a vector of the output.
+                unsafe { steps.write_steps(zero, bounds, to.add(span.start), span.len()) }
+            });
+        });
+    });
 }
 
 /// `out[i] = table[bytes[i]]`.

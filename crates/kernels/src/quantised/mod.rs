@@ -14,7 +14,7 @@ mod steps;
 mod tile;
 
 pub use self::blocks::{BlockDense, BlockShape};
-pub use self::bytewise::{ByteSum, look_up};
+pub use self::bytewise::{ByteSum, look_up, quantise};
 use self::depthwise::IntegerDepthwise;
 use self::form::Form;
 pub use self::form::IntegerUse;

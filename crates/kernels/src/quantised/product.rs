@@ -7,7 +7,7 @@ use super::form::{Form, IntegerUse};
 use super::output::Sink;
 use super::patches::{self, Patches};
 use super::steps::{Packer, Steps};
-use super::tile::Strip;
+use super::tile::Block;
 use crate::context::{MULTIPLY_ADDS_PER_COST, SharedMut};
 use crate::conv::{needs_padding, pad, padded_size};
 use crate::gemm::{BLOCK_ROWS, Panels, TILE_ROWS};
@@ -16,6 +16,8 @@ use crate::{Context, ConvShape, Window};
 
 /// The bytes of gathered rows that one thread keeps in L2.
 const BLOCK_BYTES: usize = 192 * 1024;
+/// The rows that repay a thread for reading all the weights.
+const OWN_ROWS: usize = 8 * TILE_ROWS;
 
 #[derive(Debug)]
 pub(super) struct IntegerProduct {
@@ -128,25 +130,24 @@ impl IntegerProduct {
                     let left = patches.gather(isa, self.form, group * inputs, rows.clone(), scratch);
                     let own = panels.start.max(group * count)..panels.end.min((group + 1) * count);
                     let column = |panel: usize| group * columns + columns.min((panel - group * count) * width);
-                    for (index, panel) in own.clone().zip(&self.steps.panels[own.clone()]) {
-                        let (corner, shape) =
-                            ([rows.start, column(index)], [rows.len(), column(index + 1) - column(index)]);
-                        let weights = self.steps.rows[panel.start..].as_ptr().cast();
-                        // SAFETY: the rows have the weights' depth, and each task has its own part of the output.
-                        unsafe {
-                            Strip { form: self.form, left, zero, panel, weights, width, corner, shape }.run(isa, sink)
-                        };
+                    let (columns, form, weights) =
+                        (column(own.start)..column(own.end), self.form, &self.steps.rows[..]);
+                    let (corner, shape) = ([rows.start, columns.start], [rows.len(), columns.len()]);
+                    let block =
+                        Block { form, left, zero, panels: &self.steps.panels[own], weights, width, corner, shape };
+                    // SAFETY: the rows have the weights' depth, and each task has its own part of the output.
+                    unsafe {
+                        block.run(isa, sink);
+                        sink.run_tail(isa, rows.clone(), columns);
                     }
-                    // SAFETY: this block is finished.
-                    unsafe { sink.run_tail(isa, rows.clone(), column(own.start)..column(own.end)) };
                 }
             }
         };
-        // Every thread reads all of the operand that is not divided, so the larger is. Each gathers its rows once.
+        // Threads take rows if there are enough, as the steps before and after do, so that those stay in their caches.
         let (tiles, panels, outputs) = (m.div_ceil(TILE_ROWS), self.groups * count, self.groups * columns);
         let cost = m.max(TILE_ROWS).saturating_mul(depth) / (2 * MULTIPLY_ADDS_PER_COST) + m * sink.cost();
         let wanted = cx.tasks_for(cost.saturating_mul(outputs));
-        if outputs > m && panels >= cx.threads() {
+        if m < OWN_ROWS * cx.threads() && outputs > m && panels >= cx.threads() {
             let tasks = wanted.min(cx.threads());
             cx.run(tasks, |task, thread| multiply(0..m, share(panels, tasks, task), thread));
         } else {

@@ -1,6 +1,7 @@
 //! The register tile for integers: the same six rows by one panel as for floats, with several products in each lane.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use super::form::Form;
 use super::output::{Sink, Sums};
@@ -9,6 +10,7 @@ use super::steps::{MAX_WIDTH, Panel};
 use crate::Isa;
 use crate::gemm::{TILE_ROWS, tile_heights};
 use crate::isa::dispatch;
+use crate::layout::{even_piece, pieces};
 use crate::simd::*;
 
 /// The rows whose sums are finished together, while they are in L1.
@@ -21,14 +23,14 @@ const PAIRS: Arithmetic = 1;
 const HALVES: Arithmetic = 2;
 const RUNS: Arithmetic = 3;
 
-/// A column of tiles: some rows, times one panel.
-pub(super) struct Strip<'a> {
+/// Some rows, times some neighbouring panels.
+pub(super) struct Block<'a> {
     pub(super) form: Form,
     pub(super) left: Gathered<'a>,
     pub(super) zero: u8,
-    pub(super) panel: &'a Panel,
-    /// The panel's rows, which are `width` words long.
-    pub(super) weights: *const f32,
+    pub(super) panels: &'a [Panel],
+    /// All panels' rows, which are `width` words long.
+    pub(super) weights: &'a [u8],
     pub(super) width: usize,
     /// Where the first sum goes, and the rows and columns that are wanted.
     pub(super) corner: [usize; 2],
@@ -36,90 +38,123 @@ pub(super) struct Strip<'a> {
 }
 
 #[repr(align(64))]
-struct Aligned<const N: usize>([MaybeUninit<f32>; N]);
+struct Aligned([MaybeUninit<f32>; BATCH_ROWS * MAX_WIDTH]);
 
-impl Strip<'_> {
+impl Block<'_> {
     /// # Safety
-    /// The rows must be as deep as the panel, both in a form that `isa` has, and the strip's part of the sink this
+    /// The rows must be as deep as the panels, both in a form that `isa` has, and the block's part of the sink this
     /// thread's alone.
     pub(super) unsafe fn run(&self, isa: Isa, sink: &Sink) {
-        // SAFETY: the caller vouches for the strip.
+        // SAFETY: the caller vouches for the block.
         unsafe {
             dispatch!(isa, V => match self.form {
-                Form::Quads if const { V::LANES >= 8 } => self.split_columns::<V, QUADS>(isa, sink),
-                Form::Pairs if const { V::LANES <= 8 } => self.split_columns::<V, PAIRS>(isa, sink),
-                Form::Halves if const { V::LANES == 8 } => self.split_columns::<V, HALVES>(isa, sink),
-                Form::Runs | Form::CappedRuns if const { V::LANES == 8 } => self.split_columns::<V, RUNS>(isa, sink),
+                Form::Quads if const { V::LANES >= 8 } => self.batches::<V, QUADS>(isa, sink),
+                Form::Pairs if const { V::LANES <= 8 } => self.batches::<V, PAIRS>(isa, sink),
+                Form::Halves if const { V::LANES == 8 } => self.batches::<V, HALVES>(isa, sink),
+                Form::Runs | Form::CappedRuns if const { V::LANES == 8 } => self.batches::<V, RUNS>(isa, sink),
                 form => unreachable!("{isa} has no {form:?}"),
             });
         }
     }
 
+    /// A batch is some rows of one panel or, if there is only one row, its part of several.
+    ///
     /// # Safety
     /// As for [`run`](Self::run).
     #[inline(always)]
-    unsafe fn split_columns<V: Vector, const A: Arithmetic>(&self, isa: Isa, sink: &Sink) {
-        // SAFETY: each arm's vectors just cover the columns.
-        unsafe {
-            match self.shape[1].div_ceil(V::LANES) {
-                1 => self.batches::<V, A, 1>(isa, sink),
-                2 => self.batches::<V, A, 2>(isa, sink),
-                3 if const { V::TILE_VECTORS >= 3 } => self.batches::<V, A, 3>(isa, sink),
-                4 if const { V::TILE_VECTORS >= 4 } => self.batches::<V, A, 4>(isa, sink),
-                _ => unreachable!("a strip is no wider than a tile"),
+    unsafe fn batches<V: Vector, const A: Arithmetic>(&self, isa: Isa, sink: &Sink) {
+        let (mut buffer, [rows, columns]) = (Aligned([MaybeUninit::uninit(); _]), self.shape);
+        let (sums, at_once) = (buffer.0.as_mut_ptr().cast::<f32>(), if rows == 1 { BATCH_ROWS } else { 1 });
+        let batch_rows = even_piece(rows, BATCH_ROWS).next_multiple_of(TILE_ROWS);
+        for (index, panels) in self.panels.chunks(at_once).enumerate() {
+            let (first, mut excess) = (index * at_once * self.width, self.left.excess);
+            let count = (panels.len() * self.width).min(columns - first);
+            for rows in pieces(0..rows, batch_rows) {
+                let mut rest = excess;
+                // SAFETY: each arm's vectors just cover the panel's columns, and the buffer has room for the batch.
+                unsafe {
+                    for (panel, column) in panels.iter().zip((0..).step_by(self.width)) {
+                        let weights = self.weights[panel.start..].as_ptr().cast();
+                        let (strip, sums) =
+                            (Strip { left: self.left, panel, weights, width: self.width }, sums.add(column));
+                        rest = match self.width.min(count - column).div_ceil(V::LANES) {
+                            1 => strip.sum::<V, A, 1>(rows.clone(), self.zero, excess, sums.cast()),
+                            2 => strip.sum::<V, A, 2>(rows.clone(), self.zero, excess, sums.cast()),
+                            3 if const { V::TILE_VECTORS >= 3 } => {
+                                strip.sum::<V, A, 3>(rows.clone(), self.zero, excess, sums.cast())
+                            }
+                            4 if const { V::TILE_VECTORS >= 4 } => {
+                                strip.sum::<V, A, 4>(rows.clone(), self.zero, excess, sums.cast())
+                            }
+                            _ => unreachable!("a panel is no wider than a tile"),
+                        };
+                    }
+                    let (corner, pitch) =
+                        ([self.corner[0] + rows.start, self.corner[1] + first], count.next_multiple_of(V::LANES));
+                    sink.store::<false>(isa, Sums { start: sums, pitch, corner, shape: [rows.len(), count] });
+                }
+                excess = rest;
             }
         }
     }
+}
 
+/// A column of tiles: rows times one panel.
+struct Strip<'a> {
+    left: Gathered<'a>,
+    panel: &'a Panel,
+    weights: *const f32,
+    width: usize,
+}
+
+impl Strip<'_> {
+    /// Writes the sums of some rows. `excess` starts with theirs, and what is left of it is given back.
+    ///
     /// # Safety
-    /// As for [`run`](Self::run), and the columns must end in the last of `VECTORS`.
+    /// The rows must be the left operand's and as deep as the panel, and `sums` must have room for them.
     #[inline(always)]
-    unsafe fn batches<V: Vector, const A: Arithmetic, const VECTORS: usize>(&self, isa: Isa, sink: &Sink) {
+    unsafe fn sum<'e, V: Vector, const A: Arithmetic, const VECTORS: usize>(
+        &self,
+        rows: Range<usize>,
+        zero: u8,
+        mut excess: &'e [Excess],
+        sums: *mut [V; VECTORS],
+    ) -> &'e [Excess] {
         // Sums start from what takes off the input's zero point, and the runs' own starts.
         let mut start = [V::of(0.0); VECTORS];
         for v in 0..VECTORS {
-            let [weights, runs] = [0, 1].map(
-                #[inline(always)]
-                |list| V::load(bytemuck::cast_slice(&self.panel.totals[list][v * V::LANES..])).to_bits(),
-            );
-            start[v] = V::from_bits(weights * u32::from(self.zero).wrapping_neg() - runs);
+            let [weights, runs] = &self.panel.totals;
+            let weights = V::load(bytemuck::cast_slice(&weights[v * V::LANES..][..V::LANES])).to_bits();
+            let runs = V::load(bytemuck::cast_slice(&runs[v * V::LANES..][..V::LANES])).to_bits();
+            start[v] = V::from_bits(weights * u32::from(zero).wrapping_neg() - runs);
         }
-        let (start, mut excess) = ([start; TILE_ROWS], self.left.excess);
-        let mut buffer = Aligned([MaybeUninit::uninit(); BATCH_ROWS * MAX_WIDTH]);
-        let sums = buffer.0.as_mut_ptr().cast::<[V; VECTORS]>();
-        let mut first = 0;
-        while let Some(rest @ 1..) = self.shape[0].checked_sub(first) {
-            let count = if rest > BATCH_ROWS { BATCH_ROWS.min((rest / 2).next_multiple_of(TILE_ROWS)) } else { rest };
-            // SAFETY: the rows are the strip's, and the buffer has room for the sums of a batch, which the tiles write.
-            unsafe {
-                for (height, part) in tile_heights(count) {
-                    let (sums, rows) = (sums.add(part.start), first + part.start..first + part.end);
-                    match height {
-                        _ if const { A == HALVES } => self.tiles::<V, A, 1, VECTORS>(rows, &start, sums),
-                        1 => self.tiles::<V, A, 1, VECTORS>(rows, &start, sums),
-                        2 => self.tiles::<V, A, 2, VECTORS>(rows, &start, sums),
-                        3 => self.tiles::<V, A, 3, VECTORS>(rows, &start, sums),
-                        4 => self.tiles::<V, A, 4, VECTORS>(rows, &start, sums),
-                        5 => self.tiles::<V, A, 5, VECTORS>(rows, &start, sums),
-                        _ => self.tiles::<V, A, TILE_ROWS, VECTORS>(rows, &start, sums),
-                    }
+        let start = [start; TILE_ROWS];
+        // SAFETY: the caller vouches for the rows and their sums, which the tiles write before any excess is added.
+        unsafe {
+            for (height, part) in tile_heights(rows.len()) {
+                let (sums, rows) = (sums.add(part.start), rows.start + part.start..rows.start + part.end);
+                match height {
+                    _ if const { A == HALVES } => self.tiles::<V, A, 1, VECTORS>(rows, &start, sums),
+                    1 => self.tiles::<V, A, 1, VECTORS>(rows, &start, sums),
+                    2 => self.tiles::<V, A, 2, VECTORS>(rows, &start, sums),
+                    3 => self.tiles::<V, A, 3, VECTORS>(rows, &start, sums),
+                    4 => self.tiles::<V, A, 4, VECTORS>(rows, &start, sums),
+                    5 => self.tiles::<V, A, 5, VECTORS>(rows, &start, sums),
+                    _ => self.tiles::<V, A, TILE_ROWS, VECTORS>(rows, &start, sums),
                 }
-                while let Some(row) =
-                    excess.first().map(|own| own.row as usize).filter(|&row| A == RUNS && row < first + count)
-                {
-                    self.add_excess(&mut excess, &mut *sums.add(row - first));
-                }
-                let (corner, shape) = ([self.corner[0] + first, self.corner[1]], [count, self.shape[1]]);
-                sink.store::<false>(isa, Sums { start: sums.cast(), pitch: VECTORS * V::LANES, corner, shape });
             }
-            first += count;
+            while let Some(row) = excess.first().map(|own| own.row as usize).filter(|&row| A == RUNS && row < rows.end)
+            {
+                self.add_excess(&mut excess, &mut *sums.add(row - rows.start));
+            }
         }
+        excess
     }
 
     /// Takes the entries of one row from the start of `excess`, and adds their products to its sums.
     ///
     /// # Safety
-    /// As for [`batches`](Self::batches).
+    /// As for [`sum`](Self::sum).
     #[inline(always)]
     unsafe fn add_excess<V: Vector, const VECTORS: usize>(&self, excess: &mut &[Excess], sums: &mut [V; VECTORS]) {
         let (row, mut totals) = (excess[0].row, *sums);
@@ -140,11 +175,11 @@ impl Strip<'_> {
     /// Out of line, so that each shape of tile has the registers to itself.
     ///
     /// # Safety
-    /// As for [`batches`](Self::batches), and `sums` must have room for `rows`, which are a multiple of `ROWS`.
+    /// As for [`sum`](Self::sum), and `rows` must be a multiple of `ROWS`.
     #[inline(never)]
     unsafe fn tiles<V: Vector, const A: Arithmetic, const ROWS: usize, const VECTORS: usize>(
         &self,
-        rows: std::ops::Range<usize>,
+        rows: Range<usize>,
         start: &[[V; VECTORS]; TILE_ROWS],
         sums: *mut [V; VECTORS],
     ) {

@@ -175,7 +175,7 @@ fn bytes_are_pooled() {
 }
 
 #[test]
-fn bytes_are_added_and_looked_up() {
+fn bytes_are_added_made_and_looked_up() {
     for_each_seed(40, |rng, machines| {
         let len = pick(rng, &[0, 1, 37, 40_000]);
         let [a, b]: [Vec<u8>; 2] = [0; 2].map(|_| (0..len).map(|_| rng.u8(..)).collect());
@@ -194,6 +194,10 @@ fn bytes_are_added_and_looked_up() {
         for machine in machines {
             let mut out = vec![1; len];
             sum.run(&machine.cx(), terms, &mut out);
+            assert!(out == expected, "{}: {sum:?}", machine.isa);
+            let floats: Vec<f32> = (0..len).map(|at| real(0, at) + real(1, at)).collect();
+            out.fill(1);
+            quantise(&machine.cx(), &floats, sum.scales[2], sum.zero, sum.bounds, &mut out);
             assert!(out == expected, "{}: {sum:?}", machine.isa);
             look_up(&machine.cx(), &std::array::from_fn(|byte| !(byte as u8)), &a, &mut out);
             assert!(out.iter().zip(&a).all(|(out, byte)| *out == !byte));

@@ -1,6 +1,6 @@
 //! Element-wise chains: as the epilogue of the product that feeds them if they can be, and else on their own.
 
-use porcini_kernels::{Data, Input, Output, Program, UnaryOp};
+use porcini_kernels::{Data, Input, Output, Program};
 use smallvec::SmallVec;
 
 use super::chain::{Chain, Instruction};
@@ -16,9 +16,7 @@ pub(super) fn select(selector: &mut Selector, id: NodeId) -> Option<Box<dyn Kern
         }
         // The host cannot take it all, so what it can take is left for a step of its own.
         chain = match chain.links.last() {
-            Some(&last @ (_, Instruction::Narrow | Instruction::Unary(UnaryOp::Quantise { .. }))) => {
-                Chain { links: vec![last], ..chain }
-            }
+            Some(&last @ (_, Instruction::Narrow)) => Chain { links: vec![last], ..chain },
             _ => epilogue::Split::new(selector, host, &chain).rest,
         };
     }

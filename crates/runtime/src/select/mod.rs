@@ -73,6 +73,7 @@ const RULES: &[Rule] = &[
     quantised::bytewise::look_up,
     quantised::pool::select,
     quantised::requantise::select,
+    quantised::bytewise::quantise,
     elementwise::select,
     |selector, id| epilogue::Fusion::new(selector, id, chain::Chain::empty(selector, id))?.select(selector),
     dense::batched,

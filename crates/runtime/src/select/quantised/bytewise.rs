@@ -1,11 +1,52 @@
-//! Sums of quantised tensors, and functions of a byte that are looked up.
+//! Quantising, sums of quantised tensors, and functions of a byte that are looked up.
 
 use porcini_kernels::ByteSum;
 use porcini_ops::Grid;
 use porcini_ops::builtin::{Add, Cast, Gather, QuantizeLinear, Relu};
 
+use super::super::chain::Chain;
+use super::super::epilogue::host_of;
 use super::super::prelude::*;
 use super::quantised;
+
+/// Whether a node makes bytes of floats by one scale, which need not be constant.
+pub(super) fn is_quantiser(graph: &Graph, node: &Node) -> bool {
+    let is = |index, dtype| {
+        node.input(index).map(|x| graph.ty(x)).is_none_or(|ty| ty.dtype == dtype && (index == 0 || ty.count().is(1)))
+    };
+    QuantizeLinear::of(node).is_some_and(|op| {
+        matches!(op.to, DType::I8 | DType::U8) && is(0, DType::F32) && is(1, DType::F32) && is(2, op.to)
+    })
+}
+
+/// A quantiser that no element-wise chain leads to, or that cannot be part of one.
+pub(in super::super) fn quantise(selector: &mut Selector, id: NodeId) -> Option<Box<dyn Kernel>> {
+    let node = Some(&selector.graph[id]).filter(|node| is_quantiser(selector.graph, node))?;
+    Chain::ending_in(selector, id)
+        .is_none_or(|chain| chain.links.len() == 1 || host_of(selector, &chain).is_some())
+        .then_some(())?;
+    node.operands().for_each(|operand| _ = selector.read(operand));
+    boxed(Quantise)
+}
+
+struct Quantise;
+
+impl Kernel for Quantise {
+    fn name(&self) -> &'static str {
+        "quantise"
+    }
+
+    fn run(&self, call: &Call, cx: &mut Context, out: &mut [u8]) -> Result<()> {
+        let (dtype, zero) = (call.shapes.result.dtype, call.bytes.get(2).map_or(0, |zero| zero[0]));
+        let grid = Grid {
+            scale: call.get(1)[0],
+            zero: if dtype == DType::I8 { (zero as i8).into() } else { zero.into() },
+            dtype,
+        };
+        kernels::quantise(cx, call.get(0), grid.scale, grid.zero, grid.bounds(), out);
+        Ok(())
+    }
+}
 
 /// A residual connection: two dequantised tensors are added, perhaps rectified, and quantised.
 pub(in super::super) fn sum(selector: &mut Selector, id: NodeId) -> Option<Box<dyn Kernel>> {

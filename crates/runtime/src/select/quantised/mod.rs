@@ -13,7 +13,10 @@ use super::prelude::*;
 
 /// Whether a quantised composite has a kernel of its own.
 pub(super) fn has_kernel(graph: &Graph, node: &Node) -> bool {
-    product::has_kernel(graph, node) || requantise::has_kernel(graph, node) || blocks::are_only_multiplied(graph, node)
+    product::has_kernel(graph, node)
+        || bytewise::is_quantiser(graph, node)
+        || requantise::has_kernel(graph, node)
+        || blocks::are_only_multiplied(graph, node)
 }
 
 fn quantised(bytes: &[u8], grid: Grid) -> Quantised<'_> {
