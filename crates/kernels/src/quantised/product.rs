@@ -18,6 +18,8 @@ use crate::{Context, ConvShape, Window};
 const BLOCK_BYTES: usize = 192 * 1024;
 /// The rows that repay a thread for reading all the weights.
 const OWN_ROWS: usize = 8 * TILE_ROWS;
+/// The panels that repay a task for gathering its rows.
+const OWN_PANELS: usize = 6;
 
 #[derive(Debug)]
 pub(super) struct IntegerProduct {
@@ -143,19 +145,25 @@ impl IntegerProduct {
                 }
             }
         };
-        // Threads take rows if there are enough, as the steps before and after do, so that those stay in their caches.
-        let (tiles, panels, outputs) = (m.div_ceil(TILE_ROWS), self.groups * count, self.groups * columns);
         let cost = m.max(TILE_ROWS).saturating_mul(depth) / (2 * MULTIPLY_ADDS_PER_COST) + m * sink.cost();
-        let wanted = cx.tasks_for(cost.saturating_mul(outputs));
-        if m < OWN_ROWS * cx.threads() && outputs > m && panels >= cx.threads() {
-            let tasks = wanted.min(cx.threads());
-            cx.run(tasks, |task, thread| multiply(0..m, share(panels, tasks, task), thread));
-        } else {
-            let tasks = wanted.min(m.div_ceil(BLOCK_ROWS).next_multiple_of(cx.threads())).min(tiles);
-            cx.run(tasks, |task, thread| {
-                let own = share(tiles, tasks, task);
-                multiply(own.start * TILE_ROWS..m.min(own.end * TILE_ROWS), 0..panels, thread);
-            });
+        let (tiles, panels) = (m.div_ceil(TILE_ROWS), self.groups * count);
+        let [down, across] = self.parts(m, cx.tasks_for(cost.saturating_mul(self.groups * columns)), cx.threads());
+        cx.run(down * across, |task, thread| {
+            let own = share(tiles, down, task / across);
+            multiply(own.start * TILE_ROWS..m.min(own.end * TILE_ROWS), share(panels, across, task % across), thread);
+        });
+    }
+
+    /// The parts that `m` rows are cut into, and that the panels are, for about `wanted` tasks.
+    ///
+    /// Threads take rows if there are enough, as the steps before and after do, so that those stay in their caches.
+    /// Further cuts let one that falls behind be helped.
+    fn parts(&self, m: usize, wanted: usize, threads: usize) -> [usize; 2] {
+        let panels = self.groups * self.panels.count();
+        if m < OWN_ROWS * threads && self.groups * self.panels.columns > m && panels >= threads {
+            return [1, wanted.min((panels / OWN_PANELS / threads).max(1) * threads)];
         }
+        let down = wanted.min(m.div_ceil(BLOCK_ROWS).next_multiple_of(threads)).min(m.div_ceil(TILE_ROWS));
+        [down, (wanted / down).min(panels / OWN_PANELS).max(1)]
     }
 }
