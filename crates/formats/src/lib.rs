@@ -6,6 +6,8 @@ pub mod bits;
 #[cfg(feature = "foreign")]
 pub mod ckpt;
 #[cfg(feature = "foreign")]
+mod data_files;
+#[cfg(feature = "foreign")]
 mod detect;
 #[cfg(feature = "foreign")]
 mod encrypted;
@@ -35,6 +37,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use porcini_ir::{Graph, Name, Type};
 
+#[cfg(feature = "foreign")]
+pub use crate::data_files::data_files;
 pub use crate::key::Key;
 pub use crate::model_file::ModelFile;
 pub use crate::replace::write_file;

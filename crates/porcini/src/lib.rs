@@ -64,7 +64,7 @@ pub use options::{Options, PassObserver, PassReport, Precision};
 pub use porcini_formats::sealed::Lock;
 pub use porcini_formats::{Key, Metadata, safetensors, write_file};
 #[cfg(feature = "formats")]
-pub use porcini_formats::{npy, onnx::operators as onnx_operators};
+pub use porcini_formats::{data_files, npy, onnx::operators as onnx_operators};
 pub use porcini_ir::{self as ir, Dim, Name};
 pub use porcini_ops as ops;
 pub use porcini_runtime::{Interrupter, Isa, LayerProfile, Profile, StepProfile, interruptible};

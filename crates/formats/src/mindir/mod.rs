@@ -4,6 +4,7 @@
 //! calls are gone and only operators and regions are left.
 
 mod control;
+mod data_files;
 mod literal;
 mod node;
 mod program;
@@ -22,6 +23,7 @@ use porcini_tensor::{Context, Result, bail, ensure, error};
 use prost::Message;
 
 use self::control::Tail;
+pub(crate) use self::data_files::data_files;
 use self::program::Program;
 use self::proto::{AttributeProto, ModelProto, ValueInfoProto, kind};
 use self::scope::Scope;

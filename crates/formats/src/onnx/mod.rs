@@ -1,5 +1,6 @@
 //! The ONNX importer and exporter.
 
+mod data_files;
 mod export;
 mod external;
 mod function;
@@ -20,6 +21,7 @@ use porcini_ops::OpRegistry;
 use porcini_tensor::{Context, FileBytes, Result, ensure, error};
 use prost::Message;
 
+pub(crate) use self::data_files::data_files;
 pub use self::export::write;
 pub(crate) use self::external::ExternalData;
 use self::function::Functions;
