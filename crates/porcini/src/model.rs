@@ -160,8 +160,9 @@ impl Model {
         })
     }
 
-    /// Runs it once to warm up, and then `runs` times with each step timed.
+    /// Runs it once to warm up, and then `runs` times with each step timed. A [protected](Self::is_protected) model refuses.
     pub fn profile(&self, inputs: &[(&str, &Tensor)], runs: usize) -> Result<Profile> {
+        self.check_unprotected("a profile of its steps")?;
         let mut profile = self.with_variant(inputs, |compiled, inputs| compiled.executable.profile(inputs, runs))?;
         let provenances = self.graph().nodes().map(|(_, node)| &node.provenance);
         let links: HashMap<_, _> = provenances.filter_map(|own| Some((&own.name, own.forward_node()?))).collect();

@@ -165,6 +165,7 @@ impl Trainer {
     pub fn profile(&mut self, inputs: &[(&str, &Tensor)], labels: Option<&Tensor>, runs: usize) -> Result<Profile> {
         let batch = self.batch(inputs, labels)?;
         let (program, rates) = (self.program(Job::Step(batch.forms.clone()))?, self.rates()?);
+        program.model.check_unprotected("a profile of its steps")?;
         let operands = self.operands(&program, &self.current, &batch, self.current.slots.iter().chain(&rates))?;
         program.model.compiled.executable.profile(&operands, runs)
     }
