@@ -1,10 +1,11 @@
 """Trains the demo model, a small CNN that reads handwritten digits, and writes it beside this script.
 
-    pip install torch onnx scikit-learn
+    pip install torch onnx pillow scikit-learn
     python examples/digits/train.py
 
 `model.onnx` takes `image`, float32 [batch, 1, 8, 8] from 0 (paper) to 1 (ink), and gives `probabilities`,
 float32 [batch, 10]. `samples.npz` holds ten held-out images as `image`, and `labels.npy` their true digits.
+`three.png` is one of them as a picture.
 
 The data is "Optical Recognition of Handwritten Digits" by E. Alpaydin and C. Kaynak (1998), from the UCI Machine
 Learning Repository (https://doi.org/10.24432/C50P49), as scikit-learn ships it. Its licence is CC BY 4.0
@@ -15,6 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
 
@@ -61,6 +63,8 @@ def save_samples(images: Tensor, labels: Tensor) -> None:
     chosen = [labels.tolist().index(digit) for digit in np.random.default_rng(SEED).permutation(10)]
     np.savez(FOLDER / "samples.npz", image=images[chosen].numpy())
     np.save(FOLDER / "labels.npy", labels[chosen].numpy())
+    three = images[labels.tolist().index(3), 0]
+    Image.fromarray((three * 255).round().byte().numpy()).save(FOLDER / "three.png")
 
 
 def main() -> None:

@@ -33,7 +33,8 @@ def load(
     """Loads and compiles a model. Its format is told from its contents.
 
     Args:
-        path_or_bytes: The path of a model file, or the file's contents.
+        path_or_bytes: The path of a model file, the file's contents, or `hf://OWNER/NAME[@REVISION]/FILE` on the
+            Hugging Face hub.
         threads: How many threads a run computes on. By default, as many as this process may use.
         precision: The arithmetic to compute in.
         key: The key or the passphrase of an encrypted file. Text stands for its UTF-8 bytes.
@@ -103,7 +104,7 @@ def _source(path_or_bytes: object) -> str | bytes:
     if isinstance(path_or_bytes, bytes | bytearray | memoryview):
         return bytes(path_or_bytes)
     if isinstance(path_or_bytes, str | os.PathLike):
-        return os.fsdecode(path_or_bytes)
+        return _porcini.local_path(os.fsdecode(path_or_bytes))
     raise _wrong_type("the model must be a path or bytes", path_or_bytes)
 
 

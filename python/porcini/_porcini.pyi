@@ -22,6 +22,7 @@ __all__ = [
     "Type",
     "__version__",
     "load",
+    "local_path",
     "protect",
     "quantize",
     "read_weights",
@@ -45,6 +46,7 @@ def load(
     weights: object,
     partial: bool,
 ) -> Model: ...
+def local_path(name: str) -> str: ...
 def read_weights(path: str, key: bytes | None) -> dict[str, NDArray[Any]]: ...
 def protect(
     model: Model,

@@ -8,7 +8,7 @@ use std::path::Path;
 
 use image::imageops::FilterType;
 use image::metadata::Orientation;
-use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, ImageResult, Limits};
+use image::{DynamicImage, GrayImage, ImageDecoder, ImageFormat, ImageReader, ImageResult, Limits, Luma};
 use porcini::{DType, Dim, Tensor, TensorInfo};
 
 use crate::failure::{Failure, Result};
@@ -16,37 +16,73 @@ use crate::failure::{Failure, Result};
 /// The most that one image may take, decoded or resized.
 const MAX_BYTES: u64 = 512 << 20;
 
+const HEADING: &str = "Images";
+
 #[derive(clap::Args, Default)]
-#[command(next_help_heading = "Images")]
 pub struct ImageArgs {
     /// What to subtract from pixels, which run from 0 to 1: one number, or one for each channel [default: 0]
-    #[arg(long, value_name = "R,G,B", value_delimiter = ',', allow_hyphen_values = true)]
+    #[arg(long, value_name = "R,G,B", value_delimiter = ',', allow_hyphen_values = true, help_heading = HEADING)]
     mean: Vec<f32>,
 
     /// What to divide them by then [default: 1]
-    #[arg(long, value_name = "R,G,B", value_delimiter = ',')]
+    #[arg(long, value_name = "R,G,B", value_delimiter = ',', help_heading = HEADING)]
     std: Vec<f32>,
 
     /// The size to resize to, for a model that takes any
-    #[arg(long, value_name = "SIDE|HEIGHTxWIDTH", value_parser = parse_size)]
+    #[arg(long, value_name = "SIDE|HEIGHTxWIDTH", value_parser = parse_size, help_heading = HEADING)]
     image_size: Option<[u32; 2]>,
 
+    /// Scale the shorter side to this and cut out the middle, instead of stretching the image
+    #[arg(long, value_name = "SIDE", help_heading = HEADING)]
+    resize: Option<NonZeroU32>,
+
+    /// How to interpolate [default: bilinear]
+    #[arg(long, ignore_case = true, help_heading = HEADING)]
+    filter: Option<Filter>,
+
+    /// Give the channels as blue, green, red, which is then the order of --mean and --std too
+    #[arg(long, help_heading = HEADING)]
+    bgr: bool,
+
+    /// Let pixels run from 0 to 255 before --mean and --std
+    #[arg(long, help_heading = HEADING)]
+    byte_range: bool,
+
+    /// What a config file has in place of the flags above.
     #[arg(skip)]
-    steps: Steps,
+    configured: Option<Steps>,
 }
 
-/// What only a config file can ask for.
-#[derive(Clone, Copy, Default)]
+/// What happens to an image besides its normalisation.
+#[derive(Clone, Copy, Hash)]
 pub struct Steps {
     pub colours: Option<Colours>,
-    pub filter: Option<FilterType>,
-    /// If set, the model gets the middle of an image, after that is resized to any height and width given here.
-    pub crops_from: Option<Option<[u32; 2]>>,
+    pub filter: Filter,
+    pub fit: Fit,
     /// Whether the mean and the deviation are those of pixels that run from 0 to 255.
     pub keeps_byte_range: bool,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+/// What an image is resized to, before the model gets its middle.
+#[derive(Clone, Copy, Hash)]
+pub enum Fit {
+    /// The model's own height and width.
+    Stretch,
+    Unchanged,
+    Size([u32; 2]),
+    ShorterSide(u32),
+}
+
+#[derive(Clone, Copy, Default, Hash, clap::ValueEnum)]
+pub enum Filter {
+    Nearest,
+    #[default]
+    Bilinear,
+    Bicubic,
+    Lanczos,
+}
+
+#[derive(Clone, Copy, Hash, PartialEq)]
 pub enum Colours {
     Rgb,
     Bgr,
@@ -66,15 +102,25 @@ pub struct Preparation {
 
 impl ImageArgs {
     pub fn new(mean: Vec<f32>, std: Vec<f32>, image_size: Option<[u32; 2]>) -> Self {
-        Self { mean, std, image_size, steps: Steps::default() }
+        Self { mean, std, image_size, ..Self::default() }
     }
 
     pub fn with_steps(self, steps: Steps) -> Self {
-        Self { steps, ..self }
+        Self { configured: Some(steps), ..self }
     }
 
     pub fn are_given(&self) -> bool {
-        !self.mean.is_empty() || !self.std.is_empty() || self.image_size.is_some()
+        let sizes = self.image_size.is_some() || self.resize.is_some() || self.filter.is_some();
+        sizes || !self.mean.is_empty() || !self.std.is_empty() || self.bgr || self.byte_range
+    }
+
+    fn steps(&self) -> Steps {
+        self.configured.unwrap_or(Steps {
+            colours: self.bgr.then_some(Colours::Bgr),
+            filter: self.filter.unwrap_or_default(),
+            fit: self.resize.map_or(Fit::Stretch, |side| Fit::ShorterSide(side.get())),
+            keeps_byte_range: self.byte_range,
+        })
     }
 
     pub fn preparation(&self, input: &TensorInfo) -> Result<Preparation> {
@@ -87,14 +133,16 @@ impl ImageArgs {
             [_, None, height, width] => (Some(3), [height, width], false),
             _ => (None, [None; 2], false),
         };
-        let Some(channels) = channels.filter(|_| input.dtype.is_float() || input.dtype == DType::U8) else {
+        let Some(channels) = channels.filter(|_| input.dtype.is_float() || is_byte(input.dtype)) else {
             let needed = "floats or bytes, as [batch, channels, height, width] or with the 1 or 3 channels last";
             return Err(Failure::Refusal(format!("the model takes {input}, and images need {needed}")));
         };
-        if self.steps.colours.is_some_and(|colours| (colours == Colours::Grey) != (channels == 1)) {
-            return Err(Failure::Refusal(format!("image_to_format does not fit the model, which takes {input}")));
+        let steps = self.steps();
+        if steps.colours.is_some_and(|colours| (colours == Colours::Grey) != (channels == 1)) {
+            let asker = if self.bgr { "--bgr" } else { "image_to_format" };
+            return Err(Failure::Refusal(format!("{asker} does not fit the model, which takes {input}")));
         }
-        let asker = if self.steps.keeps_byte_range { "the size in the config file" } else { "--image-size" };
+        let asker = if self.configured.is_some() { "the size in the config file" } else { "--image-size" };
         let side = |axis: usize| match (fixed[axis], self.image_size.map(|size| size[axis])) {
             (Some(fixed), Some(asked)) if fixed != i64::from(asked) => {
                 Err(Failure::WrongCall(format!("{asker} does not fit the model, which takes {input}")))
@@ -104,20 +152,20 @@ impl ImageArgs {
             (None, None) => Err(Failure::WrongCall(format!("the model takes {input}, so give --image-size"))),
         };
         let (height, width) = (side(0)?, side(1)?);
-        for [height, width] in [[height, width]].into_iter().chain(self.steps.crops_from.flatten()) {
-            if !(1..=MAX_BYTES / 4).contains(&(u64::from(height) * u64::from(width))) {
-                return Err(Failure::Refusal(format!("images cannot be resized to {height}x{width}")));
-            }
+        check_size([height, width]).map_err(Failure::Refusal)?;
+        if let Fit::Size(size) = steps.fit {
+            check_size(size).map_err(Failure::Refusal)?;
         }
         let scales = self.scales(input, channels as usize)?;
-        Ok(Preparation { dtype: input.dtype, height, width, channels_last, scales, steps: self.steps })
+        Ok(Preparation { dtype: input.dtype, height, width, channels_last, scales, steps })
     }
 
     fn scales(&self, input: &TensorInfo, channels: usize) -> Result<Vec<(f32, f32)>> {
         let wrong = |message: String| Err(Failure::WrongCall(message));
-        if input.dtype == DType::U8 {
+        if is_byte(input.dtype) {
+            let offset = if input.dtype == DType::I8 { -128.0 } else { 0.0 };
             return match self.mean.is_empty() && self.std.is_empty() {
-                true => Ok(vec![(1.0, 0.0); channels]),
+                true => Ok(vec![(1.0, offset); channels]),
                 false => wrong(format!("--mean and --std do not apply, since the model takes bytes: {input}")),
             };
         }
@@ -129,7 +177,7 @@ impl ImageArgs {
         }
         let pick = |given: &[f32], channel: usize, default| *given.get(channel).or(given.first()).unwrap_or(&default);
         let moments = (0..channels).map(|channel| (pick(&self.mean, channel, 0.0), pick(&self.std, channel, 1.0)));
-        let unit = if self.steps.keeps_byte_range { 1.0 } else { 255.0 };
+        let unit = if self.steps().keeps_byte_range { 1.0 } else { 255.0 };
         Ok(moments.map(|(mean, std)| (1.0 / (unit * std), -mean / std)).collect())
     }
 }
@@ -144,17 +192,30 @@ impl Preparation {
     pub fn decode(&self, path: &Path) -> Result<Vec<u8>> {
         let decoded = open(path).map_err(Into::into).and_then(upright);
         let image = decoded.map_err(|error| Failure::in_file(path, format!("cannot read this image ({error})")))?;
-        let image: DynamicImage =
-            if self.scales.len() == 1 { image.into_luma8().into() } else { image.into_rgb8().into() };
-        let (size, filter) = ([self.height, self.width], self.steps.filter.unwrap_or(FilterType::Triangle));
-        let [height, width] = self.steps.crops_from.unwrap_or(Some(size)).unwrap_or([image.height(), image.width()]);
+        let image = if self.scales.len() == 1 { grey(image) } else { image.into_rgb8().into() };
+        let (size, own) = ([self.height, self.width], [image.height(), image.width()]);
+        let [height, width] = match self.steps.fit {
+            Fit::Stretch => size,
+            Fit::Unchanged => own,
+            Fit::Size(size) => size,
+            Fit::ShorterSide(side) => own.map(|length| {
+                let scaled = u64::from(length) * u64::from(side) / u64::from(own[0].min(own[1]).max(1));
+                u32::try_from(scaled).unwrap_or(u32::MAX)
+            }),
+        };
+        check_size([height, width]).map_err(|reason| Failure::in_file(path, reason))?;
         let (Some(top), Some(left)) = (height.checked_sub(self.height), width.checked_sub(self.width)) else {
             let reason = format!("{}x{} cannot be cropped from {height}x{width}", self.height, self.width);
             return Err(Failure::in_file(path, reason));
         };
-        let mut image = image.resize_exact(width, height, filter);
+        let mut image = image.resize_exact(width, height, self.steps.filter.into());
         if [height, width] != size {
-            image = image.crop_imm(left / 2, top / 2, self.width, self.height);
+            // An odd margin is split as torchvision splits it, and rounded down for a config file.
+            let half = |margin: u32| match self.steps.fit {
+                Fit::ShorterSide(_) => (f64::from(margin) / 2.0).round_ties_even() as u32,
+                _ => margin / 2,
+            };
+            image = image.crop_imm(half(left), half(top), self.width, self.height);
         }
         let mut pixels = image.into_bytes();
         if self.steps.colours == Some(Colours::Bgr) {
@@ -186,9 +247,42 @@ impl Preparation {
 
 impl Hash for Preparation {
     fn hash<H: Hasher>(&self, hasher: &mut H) {
-        (self.height, self.width).hash(hasher);
+        (self.height, self.width, self.steps).hash(hasher);
         self.scales.iter().for_each(|(factor, offset)| (factor.to_bits(), offset.to_bits()).hash(hasher));
     }
+}
+
+impl From<Filter> for FilterType {
+    fn from(filter: Filter) -> Self {
+        match filter {
+            Filter::Nearest => Self::Nearest,
+            Filter::Bilinear => Self::Triangle,
+            Filter::Bicubic => Self::CatmullRom,
+            Filter::Lanczos => Self::Lanczos3,
+        }
+    }
+}
+
+fn is_byte(dtype: DType) -> bool {
+    matches!(dtype, DType::U8 | DType::I8)
+}
+
+fn check_size([height, width]: [u32; 2]) -> std::result::Result<(), String> {
+    let fits = (1..=MAX_BYTES / 4).contains(&(u64::from(height) * u64::from(width)));
+    if fits { Ok(()) } else { Err(format!("images cannot be resized to {height}x{width}")) }
+}
+
+/// By the weights of BT.601, as Pillow and OpenCV prepare training data. The `image` crate has those of BT.709.
+fn grey(image: DynamicImage) -> DynamicImage {
+    if !image.color().has_color() {
+        return image.into_luma8().into();
+    }
+    let image = image.into_rgb8();
+    let luma = |x, y| {
+        let [red, green, blue] = image.get_pixel(x, y).0.map(u32::from);
+        Luma([((299 * red + 587 * green + 114 * blue + 500) / 1000) as u8])
+    };
+    GrayImage::from_fn(image.width(), image.height(), luma).into()
 }
 
 /// Whether a file is a PNG or a JPEG, by its contents or else by its name. One whose header is bad is refused.

@@ -1,6 +1,6 @@
 //! The key of an encrypted file. It is never an argument, since other users of a machine can read those.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use porcini::Key;
 
@@ -23,12 +23,17 @@ pub struct KeyArgs {
 
 impl KeyArgs {
     pub fn key(&self) -> Result<Option<Key>> {
-        Ok(match &self.key_file {
-            Some(path) => Some(Key::read(path)?),
-            None if self.ask_key => Some(prompted("Key or passphrase: ")?),
-            None => in_variable("PORCINI_KEY").or_else(|| in_variable("PORCINI_PASSPHRASE")),
-        })
+        opening(self.key_file.as_deref(), self.ask_key.then_some("Key or passphrase: "))
     }
+}
+
+/// The secret that opens a model: from a file, from the terminal, or else from the environment.
+pub fn opening(file: Option<&Path>, prompt: Option<&str>) -> Result<Option<Key>> {
+    Ok(match (file, prompt) {
+        (Some(path), _) => Some(Key::read(path)?),
+        (None, Some(prompt)) => Some(prompted(prompt)?),
+        (None, None) => in_variable("PORCINI_KEY").or_else(|| in_variable("PORCINI_PASSPHRASE")),
+    })
 }
 
 pub fn in_variable(name: &str) -> Option<Key> {

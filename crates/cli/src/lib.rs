@@ -2,21 +2,24 @@
 //!
 //! This crate reaches the engine only through the `porcini` facade.
 
+mod bars;
 mod commands;
 mod config;
 mod data;
 mod failure;
 mod generate;
+pub mod hub;
 mod images;
 mod inputs;
+mod json;
 mod key;
 mod model_args;
 mod pipeline_args;
 mod plugins;
-mod preview;
 mod progress;
 mod shapes;
 mod text;
+mod text_file;
 mod weights;
 
 use std::ffi::OsString;
@@ -27,6 +30,7 @@ use clap::Parser;
 use crate::commands::Command;
 pub use crate::commands::quantisation_summary;
 pub use crate::data::CalibrationData;
+use crate::hub::Downloader;
 pub use crate::plugins::PythonLoader;
 
 /// Compiles trained neural networks and runs them on this machine's CPU.
@@ -42,8 +46,8 @@ struct Cli {
 
 /// Runs the command with `args`, which leave out the program's own name, and returns its exit code.
 ///
-/// `python` loads plug-ins that are Python files. Without it they are refused.
-pub fn run(args: impl IntoIterator<Item = OsString>, python: Option<PythonLoader>) -> u8 {
+/// `python` loads plug-ins that are Python files. Without it they are refused. `download` fetches from the hub.
+pub fn run(args: impl IntoIterator<Item = OsString>, python: Option<PythonLoader>, download: Downloader) -> u8 {
     let command = match Cli::try_parse_from(args) {
         Ok(cli) => cli.command,
         Err(usage) => {
@@ -52,7 +56,7 @@ pub fn run(args: impl IntoIterator<Item = OsString>, python: Option<PythonLoader
         }
     };
     let mut out = BufWriter::new(io::stdout());
-    match command.execute(&mut out, python).and_then(|()| Ok(out.flush()?)) {
+    match command.execute(&mut out, python, download).and_then(|()| Ok(out.flush()?)) {
         Ok(()) => 0,
         Err(failure) => failure.report(),
     }

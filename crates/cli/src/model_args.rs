@@ -1,20 +1,20 @@
 //! The arguments of every command that loads a model.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use porcini::{Isa, Model, Options, Precision};
 
-use crate::PythonLoader;
 use crate::config::Config;
 use crate::failure::Result;
 use crate::plugins::PluginArgs;
 use crate::weights::WeightArgs;
+use crate::{PythonLoader, bars};
 
 #[derive(clap::Args)]
 pub struct ModelArgs {
-    /// The model file
+    /// The model file, or hf://OWNER/NAME/FILE on the Hugging Face hub
     #[arg(value_name = "MODEL")]
     pub path: PathBuf,
 
@@ -51,8 +51,14 @@ pub struct MachineArgs {
 
 impl ModelArgs {
     pub fn load(&self, python: Option<PythonLoader>) -> Result<Model> {
-        Ok(Model::load(&self.path, &self.options.options(python)?)?)
+        Ok(load(&self.path, &self.options.options(python)?)?)
     }
+}
+
+/// [`Model::load`], with a spinner.
+pub fn load(path: &Path, options: &Options) -> porcini::Result<Model> {
+    let _spinner = bars::spinner("Loading");
+    Model::load(path, options)
 }
 
 impl OptionArgs {

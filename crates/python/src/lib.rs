@@ -10,6 +10,7 @@ mod diagnosis;
 mod dtype;
 mod editor;
 mod error;
+mod hub;
 mod inputs;
 mod model;
 mod object;
@@ -34,6 +35,8 @@ mod _porcini {
     #[pymodule_export]
     use crate::editor::Editor;
     #[pymodule_export]
+    use crate::hub::local_path;
+    #[pymodule_export]
     use crate::model::{Model, load, read_weights};
     #[pymodule_export]
     use crate::protect::protect;
@@ -55,6 +58,7 @@ mod _porcini {
     /// Runs the `porcini` command and returns its exit code.
     #[pyfunction]
     fn run_command(py: Python<'_>, args: Vec<OsString>) -> PyResult<u8> {
-        crate::error::guarded(|| Ok(py.detach(|| porcini_cli::run(args, Some(&crate::registry::load_python_plugin)))))
+        let run = || porcini_cli::run(args, Some(&crate::registry::load_python_plugin), &crate::hub::download);
+        crate::error::guarded(|| Ok(py.detach(run)))
     }
 }

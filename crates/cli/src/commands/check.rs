@@ -5,13 +5,14 @@ use std::path::{Path, PathBuf};
 
 use porcini::check::{self, Mismatch};
 use porcini::{Model, Options};
+use serde_json::json;
 
-use crate::PythonLoader;
 use crate::failure::{Failure, Result};
 use crate::generate::{self, NamedSize};
 use crate::inputs::InputArgs;
 use crate::model_args::OptionArgs;
 use crate::text::escaped;
+use crate::{PythonLoader, bars, json};
 
 #[derive(clap::Args)]
 #[command(
@@ -21,7 +22,7 @@ use crate::text::escaped;
 pub struct Check {
     /// Model files, test cases, or folders of test cases
     #[arg(value_name = "MODEL_OR_FOLDER", required = true)]
-    paths: Vec<PathBuf>,
+    pub(super) paths: Vec<PathBuf>,
 
     #[command(flatten)]
     inputs: InputArgs,
@@ -30,6 +31,10 @@ pub struct Check {
     #[arg(long = "dim", value_name = "NAME=N")]
     sizes: Vec<NamedSize>,
 
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+
     #[command(flatten)]
     options: OptionArgs,
 }
@@ -37,22 +42,33 @@ pub struct Check {
 impl Check {
     pub fn execute(self, out: &mut dyn Write, python: Option<PythonLoader>) -> Result<()> {
         let options = self.options.options(python)?;
-        let (mut failed, mut count) = (0, 0);
+        let mut paths = Vec::new();
         for path in &self.paths {
-            for path in if path.is_dir() { check::cases(path)? } else { vec![path.clone()] } {
-                let fault = match self.check(&path, &options) {
-                    Ok(mismatch) => mismatch.map(|mismatch| mismatch.to_string()),
-                    Err(Failure::Refusal(message)) => Some(message),
-                    Err(failure) => return Err(failure),
-                };
-                (failed, count) = (failed + usize::from(fault.is_some()), count + 1);
-                let line = fault.map_or_else(
-                    || format!("ok    {}", path.display()),
-                    |fault| format!("FAIL  {}: {fault}", path.display()),
-                );
-                // The verdict is the exit status, so the checks go on even if nobody is reading.
-                let _ = writeln!(out, "{}", escaped(&line)).and_then(|()| out.flush());
+            paths.extend(if path.is_dir() { check::cases(path)? } else { vec![path.clone()] });
+        }
+        let (count, mut failed, mut verdicts) = (paths.len(), 0, Vec::new());
+        let bar = bars::counted("Checking", count as u64);
+        bar.tick();
+        for path in bar.wrap_iter(paths.iter()) {
+            let fault = match self.check(path, &options) {
+                Ok(mismatch) => mismatch.map(|mismatch| mismatch.to_string()),
+                Err(Failure::Refusal(message)) => Some(message),
+                Err(failure) => return Err(failure),
+            };
+            failed += usize::from(fault.is_some());
+            if self.json {
+                verdicts.push(json!({"path": path.to_string_lossy(), "ok": fault.is_none(), "fault": fault}));
+                continue;
             }
+            let line = fault.map_or_else(
+                || format!("ok    {}", path.display()),
+                |fault| format!("FAIL  {}: {fault}", path.display()),
+            );
+            // The verdict is the exit status, so the checks go on even if nobody is reading.
+            let _ = bar.suspend(|| writeln!(out, "{}", escaped(&line)).and_then(|()| out.flush()));
+        }
+        if self.json {
+            let _ = json::write(out, &verdicts.into()).and_then(|()| out.flush());
         }
         if failed > 0 { Err(Failure::Refusal(format!("{failed} of {count} checks failed"))) } else { Ok(()) }
     }

@@ -15,9 +15,9 @@ use crate::{PythonLoader, progress};
 
 #[derive(clap::Args)]
 pub struct Compile {
-    /// The model file
+    /// The model file, or hf://OWNER/NAME/FILE on the Hugging Face hub
     #[arg(value_name = "MODEL")]
-    path: PathBuf,
+    pub(super) path: PathBuf,
 
     /// Where to save it
     #[arg(short, long, value_name = "OUT.porcini|OUT.onnx")]

@@ -21,9 +21,9 @@ pub struct Convert {
     #[arg(long, ignore_case = true)]
     fmk: Option<Framework>,
 
-    /// The model file
+    /// The model file, or hf://OWNER/NAME/FILE on the Hugging Face hub
     #[arg(long, value_name = "MODEL")]
-    model_file: PathBuf,
+    pub(super) model_file: PathBuf,
 
     /// Where to save it. `.porcini` is added, unless it ends in that or in `.onnx`
     #[arg(long, value_name = "OUT")]

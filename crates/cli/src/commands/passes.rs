@@ -4,15 +4,20 @@ use std::collections::HashSet;
 use std::io::Write;
 
 use porcini::transform::Position;
+use serde_json::json;
 
 use super::compile::Settings;
-use crate::PythonLoader;
 use crate::failure::Result;
 use crate::pipeline_args::PipelineArgs;
 use crate::text::Table;
+use crate::{PythonLoader, json};
 
 #[derive(clap::Args)]
 pub struct Passes {
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+
     #[command(flatten)]
     pipeline: PipelineArgs,
 }
@@ -25,19 +30,27 @@ impl Passes {
         config.finish()?;
         let registry = self.pipeline.registry(python)?;
 
-        let (mut table, mut scheduled) = (Table::new(3), HashSet::new());
+        let (mut rows, mut scheduled) = (Vec::new(), HashSet::new());
         for step in registry.passes().pipeline() {
             let place = match step.position {
                 Some(Position::Begin) => "begin",
                 None => "built-in",
                 Some(Position::End) => "end",
             };
-            let state = if step.is_disabled { format!("{place}, disabled") } else { place.to_owned() };
-            table.row([&*step.def.name, &state, &step.def.doc]);
+            rows.push((&*step.def.name, place, step.is_disabled, &*step.def.doc));
             scheduled.insert(&step.def.name);
         }
-        for def in registry.passes().iter().filter(|def| !scheduled.contains(&def.name)) {
-            table.row([&*def.name, "not scheduled", &def.doc]);
+        let others = registry.passes().iter().filter(|def| !scheduled.contains(&def.name));
+        rows.extend(others.map(|def| (&*def.name, "not scheduled", false, &*def.doc)));
+
+        if self.json {
+            let pass =
+                |(name, place, disabled, doc)| json!({"name": name, "place": place, "disabled": disabled, "doc": doc});
+            return Ok(json::write(out, &rows.into_iter().map(pass).collect())?);
+        }
+        let mut table = Table::new(3);
+        for (name, place, is_disabled, doc) in rows {
+            table.row([name, &if is_disabled { format!("{place}, disabled") } else { place.to_owned() }, doc]);
         }
         Ok(table.write(out)?)
     }

@@ -3,18 +3,18 @@
 use std::path::PathBuf;
 
 use porcini::protect::{Protection, Ratio};
-use porcini::{Key, Lock, Model, Options};
+use porcini::{Key, Lock, Options};
 
 use crate::failure::{Failure, Result};
 use crate::key::{self, prompted};
 use crate::plugins::PluginArgs;
-use crate::{PythonLoader, note};
+use crate::{PythonLoader, model_args, note};
 
 #[derive(clap::Args)]
 pub struct Protect {
-    /// The model file
+    /// The model file, or hf://OWNER/NAME/FILE on the Hugging Face hub
     #[arg(value_name = "MODEL")]
-    path: PathBuf,
+    pub(super) path: PathBuf,
 
     /// Where to save the protected model
     #[arg(short, long, value_name = "OUT.porcini")]
@@ -22,6 +22,14 @@ pub struct Protect {
 
     #[command(flatten)]
     lock: LockArgs,
+
+    /// A file that holds the key or the passphrase of MODEL, if that is encrypted [default: $PORCINI_KEY]
+    #[arg(long, value_name = "FILE")]
+    source_key_file: Option<PathBuf>,
+
+    /// Ask for the key or the passphrase of MODEL on the terminal
+    #[arg(long, conflicts_with = "source_key_file")]
+    ask_source_key: bool,
 
     /// Hide this share of the layers among decoys: a number up to 1, or small, medium or large
     #[arg(long, value_name = "RATIO")]
@@ -61,8 +69,16 @@ struct LockArgs {
 
 impl Protect {
     pub fn execute(self, python: Option<PythonLoader>) -> Result<()> {
-        let options = Options { registry: Some(self.plugins.registry(python)?.into()), ..Options::default() };
-        let model = Model::load(&self.path, &options)?;
+        let prompt = self.ask_source_key.then_some("The source's key or passphrase: ");
+        let key = key::opening(self.source_key_file.as_deref(), prompt)?;
+        let options = Options { registry: Some(self.plugins.registry(python)?.into()), key, ..Options::default() };
+        let model = model_args::load(&self.path, &options).map_err(|error| match Failure::from(error) {
+            // The advice names the flags of the other commands, which here are for the new key.
+            Failure::Refusal(text) => Failure::Refusal(
+                text.replace("--key-file", "--source-key-file").replace("--ask-key", "--ask-source-key"),
+            ),
+            other => other,
+        })?;
         let Self { obfuscate, predicates, .. } = self;
         let protection = Protection { lock: self.lock.lock()?, encrypt: !self.no_encrypt, obfuscate, predicates };
         if protection.lock.is_none() && (protection.encrypt || protection.predicates.is_empty()) {

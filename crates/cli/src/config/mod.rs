@@ -11,6 +11,7 @@ use ini_roundtrip::{Item, Parser};
 
 use crate::failure::{Failure, Result};
 use crate::text::joined;
+use crate::text_file;
 
 /// The settings that have not been taken yet. The default stands for no file.
 #[derive(Default)]
@@ -31,10 +32,9 @@ struct Entry {
 
 impl Config {
     pub fn read(path: &Path) -> Result<Self> {
-        let text =
-            std::fs::read_to_string(path).map_err(|error| Failure::Refusal(format!("{}: {error}", path.display())))?;
+        let text = text_file::read(path)?;
         let (mut config, mut section) = (Self { path: path.to_owned(), ..Self::default() }, String::new());
-        for (line, text) in (1..).zip(text.trim_start_matches('\u{feff}').lines()) {
+        for (line, text) in (1..).zip(text.lines()) {
             for item in Parser::new(without_comment(text).trim()) {
                 match item {
                     Item::Section { name, .. } => {

@@ -9,14 +9,15 @@ use std::path::PathBuf;
 use std::time::Instant;
 
 use porcini::{Model, Tensor};
+use serde_json::{Value, json};
 
-use crate::PythonLoader;
 use crate::failure::Result;
 use crate::generate::{self, NamedSize};
 use crate::inputs::InputArgs;
-use crate::model_args::ModelArgs;
+use crate::model_args::{self, ModelArgs};
 use crate::note;
 use crate::text::{Table, described, duration};
+use crate::{PythonLoader, bars, json};
 
 /// Unless `--runs` says otherwise, runs go on for this long, but number at least `MIN_RUNS`.
 const SECONDS: f64 = 1.0;
@@ -47,16 +48,20 @@ pub struct Bench {
     #[arg(long, value_name = "FILE.json", requires = "profile")]
     trace: Option<PathBuf>,
 
+    /// Print the result as JSON
+    #[arg(long)]
+    json: bool,
+
     #[command(flatten)]
-    model: ModelArgs,
+    pub(super) model: ModelArgs,
 }
 
 impl Bench {
     pub fn execute(self, out: &mut dyn Write, python: Option<PythonLoader>) -> Result<()> {
         let options = self.model.options.options(python)?;
-        let (model, load) = timed(|| Model::load(&self.model.path, &options))?;
-        if self.trace.is_some() {
-            model.check_unprotected("a trace of its steps")?;
+        let (model, load) = timed(|| model_args::load(&self.model.path, &options))?;
+        if self.profile {
+            model.check_unprotected("a profile of its steps")?;
         }
         let mut inputs = self.inputs.read(&model)?;
         generate::fill_missing(&mut inputs, model.inputs(), &self.sizes)?;
@@ -66,7 +71,26 @@ impl Bench {
         let (_, first_run) = timed(|| model.run(&inputs))?;
         let times = self.sorted_times(&model, &inputs)?;
         let percentile = |percent: usize| times[(times.len() * percent).div_ceil(100).max(1) - 1];
+        let profile = self.profile.then(|| model.profile(&inputs, times.len().min(MAX_PROFILED_RUNS))).transpose()?;
+        if let Some((path, profile)) = self.trace.as_ref().zip(profile.as_ref()) {
+            porcini::write_file(path, trace::trace(profile))?;
+        }
 
+        if self.json {
+            let document = json!({
+                "inputs": Value::from_iter(inputs.iter().map(|(name, tensor)| json::described(name, tensor))),
+                "threads": model.threads(),
+                "isa": model.isa().to_string(),
+                "precision": model.precision().to_string(),
+                "runs": times.len(),
+                "seconds": {
+                    "load": load, "first_run": first_run,
+                    "median": percentile(50), "min": percentile(0), "p90": percentile(90),
+                },
+                "profile": profile.as_ref().map(profile::to_json),
+            });
+            return Ok(json::write(out, &document)?);
+        }
         let mut table = Table::new(2);
         for (name, tensor) in &inputs {
             table.row(["Input", &described(name, tensor)]);
@@ -80,23 +104,18 @@ impl Bench {
             table.row([label, &duration(percentile(percent))]);
         }
         table.write(out)?;
-
-        if self.profile {
-            let profile = model.profile(&inputs, times.len().min(MAX_PROFILED_RUNS))?;
-            self.trace.iter().try_for_each(|path| porcini::write_file(path, trace::trace(&profile)))?;
-            profile::write(out, &profile)?;
-        }
-        Ok(())
+        Ok(profile.iter().try_for_each(|profile| profile::write(out, profile))?)
     }
 
     fn sorted_times(&self, model: &Model, inputs: &[(&str, &Tensor)]) -> porcini::Result<Vec<f64>> {
         let start = Instant::now();
-        let wants_more = |done: usize| match self.runs {
-            Some(runs) => done < runs.get(),
-            None => done < MIN_RUNS || start.elapsed().as_secs_f64() < SECONDS,
+        let share_done = |runs: usize| match self.runs {
+            Some(wanted) => runs as f64 / wanted.get() as f64,
+            None => (runs as f64 / MIN_RUNS as f64).min(start.elapsed().as_secs_f64() / SECONDS),
         };
-        let mut times = Vec::new();
-        while wants_more(times.len()) {
+        let (mut times, bar) = (Vec::new(), bars::counted("Runs", 100));
+        while let share @ ..1.0 = share_done(times.len()) {
+            bar.set_position((100.0 * share) as u64);
             times.push(timed(|| model.run(inputs))?.1);
         }
         times.sort_by(f64::total_cmp);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use porcini::{LayerProfile, Profile, StepProfile};
+use serde_json::{Value, json};
 
 use crate::text::{Table, duration};
 
@@ -70,6 +71,16 @@ pub fn write(out: &mut dyn Write, profile: &Profile) -> io::Result<()> {
         table.write(out)?;
     }
     writeln!(out, "\nPeak: {:.0} Gflop/s, on all the threads together", profile.peak_flops / 1e9)
+}
+
+pub fn to_json(profile: &Profile) -> Value {
+    let step = |step: &StepProfile| {
+        json!({
+            "node": *step.name, "forward_node": step.forward_node.as_deref(), "ops": step.ops, "kernel": step.kernel,
+            "result": step.result, "seconds": step.seconds, "flops": step.flops, "bytes": step.bytes,
+        })
+    };
+    json!({"peak_flops": profile.peak_flops, "steps": Value::from_iter(profile.steps.iter().map(step))})
 }
 
 /// Each forward node's own time, and its gradient's.

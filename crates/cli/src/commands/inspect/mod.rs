@@ -8,14 +8,15 @@ use std::path::PathBuf;
 
 use porcini::Model;
 use porcini::ir::Detail;
+use serde_json::{Value, json};
 
-use crate::PythonLoader;
 use crate::failure::Result;
 use crate::generate::{self, NamedSize};
 use crate::inputs::InputArgs;
 use crate::model_args::ModelArgs;
 use crate::progress::operators;
 use crate::text::{Table, byte_size, escaped};
+use crate::{PythonLoader, json};
 
 const PROFILED_RUNS: usize = 20;
 
@@ -29,6 +30,10 @@ pub struct Inspect {
     /// Print a web page of the optimised graph instead of a summary
     #[arg(long, conflicts_with = "ir")]
     html: bool,
+
+    /// Print the summary as JSON
+    #[arg(long, conflicts_with_all = ["ir", "html"])]
+    json: bool,
 
     /// Write the page to this file
     #[arg(short, long, value_name = "FILE.html", requires = "html")]
@@ -46,7 +51,7 @@ pub struct Inspect {
     sizes: Vec<NamedSize>,
 
     #[command(flatten)]
-    model: ModelArgs,
+    pub(super) model: ModelArgs,
 }
 
 impl Inspect {
@@ -61,6 +66,9 @@ impl Inspect {
                 writeln!(out, "{}", escaped(line))?;
             }
             return Ok(());
+        }
+        if self.json {
+            return Ok(json::write(out, &to_json(&model))?);
         }
         write_interface(out, &model)?;
         write_parameters(out, &model)?;
@@ -92,25 +100,45 @@ fn write_interface(out: &mut dyn Write, model: &Model) -> io::Result<()> {
 }
 
 fn write_parameters(out: &mut dyn Write, model: &Model) -> io::Result<()> {
-    let tensors: Vec<_> = model.parameters().map(|(_, tensor)| tensor).collect();
-    let values: usize = tensors.iter().map(|tensor| tensor.len()).sum();
-    let size = byte_size(tensors.iter().map(|tensor| tensor.byte_len()).sum());
-    writeln!(out, "Parameters\n  values: {values}, tensors: {}, size: {size}\n", tensors.len())
+    let [tensors, values, bytes] = parameter_totals(model);
+    writeln!(out, "Parameters\n  values: {values}, tensors: {tensors}, size: {}\n", byte_size(bytes))
 }
 
 fn write_operators(out: &mut dyn Write, model: &Model) -> io::Result<()> {
-    let mut counts = BTreeMap::<&str, [usize; 2]>::new();
-    let mut totals = [0; 2];
-    for (stage, graph) in [model.source_graph(), model.graph()].into_iter().enumerate() {
-        for op in operators(graph) {
-            counts.entry(op).or_default()[stage] += 1;
-            totals[stage] += 1;
-        }
-    }
+    let counts = operator_counts(model);
+    let totals = [0, 1].map(|stage| counts.values().map(|count| count[stage]).sum());
     let mut table = Table::new(1);
     table.row(["Operator", "Imported", "Optimised"]);
     for (op, [before, after]) in counts.into_iter().chain([("Total", totals)]) {
         table.row([op.to_owned(), before.to_string(), after.to_string()]);
     }
     table.write(out)
+}
+
+fn to_json(model: &Model) -> Value {
+    let [tensors, values, bytes] = parameter_totals(model);
+    let counts = operator_counts(model).into_iter();
+    let counts = counts.map(|(op, [before, after])| (op, json!({"imported": before, "optimised": after})));
+    json!({
+        "inputs": Value::from_iter(model.inputs().iter().map(json::declared)),
+        "outputs": Value::from_iter(model.outputs().iter().map(json::declared)),
+        "parameters": {"tensors": tensors, "values": values, "bytes": bytes},
+        "operators": Value::from_iter(counts),
+    })
+}
+
+/// How many tensors, values and bytes the weights have.
+fn parameter_totals(model: &Model) -> [usize; 3] {
+    model
+        .parameters()
+        .fold([0; 3], |[tensors, values, bytes], (_, x)| [tensors + 1, values + x.len(), bytes + x.byte_len()])
+}
+
+/// How often each operator occurs, as imported and as optimised.
+fn operator_counts(model: &Model) -> BTreeMap<&str, [usize; 2]> {
+    let mut counts = BTreeMap::<_, [usize; 2]>::new();
+    for (stage, graph) in [model.source_graph(), model.graph()].into_iter().enumerate() {
+        operators(graph).into_iter().for_each(|op| counts.entry(op).or_default()[stage] += 1);
+    }
+    counts
 }

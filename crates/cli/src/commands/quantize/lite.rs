@@ -2,14 +2,13 @@
 
 use std::num::NonZeroU32;
 
-use image::imageops::FilterType;
 use porcini::quantize::{Calibration, Mode};
 
 use super::Job;
 use crate::config::Config;
 use crate::data::Origin;
 use crate::failure::Result;
-use crate::images::{Colours, ImageArgs, Steps};
+use crate::images::{Colours, Filter, Fit, ImageArgs, Steps};
 use crate::note;
 
 const COMMON: &str = "common_quant_param";
@@ -141,12 +140,11 @@ fn images(config: &mut Config) -> Result<Option<ImageArgs>> {
     };
     let (resize, crop) = (size("resize_height", "resize_width")?, size("center_crop_height", "center_crop_width")?);
     let colours = [("RGB", Colours::Rgb), ("BGR", Colours::Bgr), ("GRAY", Colours::Grey)];
-    let filters =
-        [("LINEAR", FilterType::Triangle), ("NEAREST", FilterType::Nearest), ("CUBIC", FilterType::CatmullRom)];
+    let filters = [("LINEAR", Filter::Bilinear), ("NEAREST", Filter::Nearest), ("CUBIC", Filter::Bicubic)];
     let steps = Steps {
         colours: choice(config, DATA, "image_to_format", &colours)?,
-        filter: choice(config, DATA, "resize_method", &filters)?,
-        crops_from: crop.map(|_| resize),
+        filter: choice(config, DATA, "resize_method", &filters)?.unwrap_or_default(),
+        fit: crop.map_or(Fit::Stretch, |_| resize.map_or(Fit::Unchanged, Fit::Size)),
         keeps_byte_range: true,
     };
     let size = crop.or(resize);

@@ -2,6 +2,7 @@
 
 mod lite;
 mod summary;
+mod watch;
 
 use std::ffi::OsString;
 use std::io::Write;
@@ -19,13 +20,13 @@ use crate::failure::{Failure, Result};
 use crate::images::ImageArgs;
 use crate::inputs::split_name;
 use crate::pipeline_args::PipelineArgs;
-use crate::{PythonLoader, note};
+use crate::{PythonLoader, json};
 
 #[derive(clap::Args)]
 pub struct Quantize {
-    /// The model file
+    /// The model file, or hf://OWNER/NAME/FILE on the Hugging Face hub
     #[arg(value_name = "MODEL")]
-    path: PathBuf,
+    pub(super) path: PathBuf,
 
     /// Where to save the quantised model
     #[arg(short, long, value_name = "OUT.porcini|OUT.onnx")]
@@ -88,6 +89,10 @@ pub struct Job {
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
 
+    /// Print the report as JSON, with every layer
+    #[arg(long)]
+    json: bool,
+
     #[arg(skip)]
     configured: lite::Configured,
 
@@ -123,20 +128,23 @@ impl Job {
         if target.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("onnx")) {
             model.check_unprotected("an ONNX file")?;
         }
-        if self.report.is_some() {
-            model.check_unprotected("a file that lists its layers")?;
+        if self.report.is_some() || self.json {
+            model.check_unprotected("a report that lists its layers")?;
         }
         let data = has_samples.then(|| self.data(&model)).transpose()?;
-        note("Quantising...");
-        let (quantised, report) = model.quantize(&settings, data.as_ref().map(|data| data as _))?;
+        let (quantised, report) = watch::quantize(&model, settings, data.as_ref())?;
 
         // The target may be the source.
         let before = file_size(source);
         quantised.save(target)?;
+        let files = before.zip(file_size(target));
         if let Some(path) = &self.report {
-            summary::write_json(path, &report)?;
+            summary::write_json(path, &report, files)?;
         }
-        Ok(out.write_all(summary(&report, before.zip(file_size(target))).as_bytes())?)
+        if self.json {
+            return Ok(json::write(out, &summary::to_json(&report, files))?);
+        }
+        Ok(out.write_all(summary(&report, files).as_bytes())?)
     }
 
     fn settings(&self) -> Quantisation {

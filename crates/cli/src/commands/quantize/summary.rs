@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use porcini::quantize::{Change, LayerPrecision, Report};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::failure::{Failure, Result};
 use crate::text::{Table, byte_size, duration, joined};
@@ -54,7 +54,7 @@ pub fn summary(report: &Report, files: Option<(usize, usize)>) -> String {
     String::from_utf8_lossy(&text).into_owned()
 }
 
-pub(super) fn write_json(path: &Path, report: &Report) -> Result<()> {
+pub(super) fn to_json(report: &Report, files: Option<(usize, usize)>) -> Value {
     let layers = report.layers.iter().map(|layer| {
         json!({
             "name": *layer.name,
@@ -64,13 +64,17 @@ pub(super) fn write_json(path: &Path, report: &Report) -> Result<()> {
             "error": layer.error,
         })
     });
-    let whole = json!({
+    json!({
+        "file_bytes": files,
         "weight_bytes": [report.weight_bytes.before, report.weight_bytes.after],
         "seconds": report.time.map(|time| [time.before.as_secs_f64(), time.after.as_secs_f64()]),
         "error": report.error,
         "samples": report.samples,
         "layers": Vec::from_iter(layers),
-    });
+    })
+}
+
+pub(super) fn write_json(path: &Path, report: &Report, files: Option<(usize, usize)>) -> Result<()> {
     path.parent().map_or(Ok(()), std::fs::create_dir_all).map_err(|error| Failure::in_file(path, error))?;
-    Ok(porcini::write_file(path, format!("{whole:#}\n").as_bytes())?)
+    Ok(porcini::write_file(path, format!("{:#}\n", to_json(report, files)).as_bytes())?)
 }

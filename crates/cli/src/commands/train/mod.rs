@@ -32,7 +32,7 @@ use crate::model_args::ModelArgs;
 #[derive(clap::Args)]
 pub struct Train {
     #[command(flatten)]
-    model: ModelArgs,
+    pub(super) model: ModelArgs,
 
     /// A .npz file of inputs and labels, or a folder with a folder of PNG or JPEG images for each class
     #[arg(value_name = "DATA")]

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::time::Instant;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::ProgressBar;
 use porcini::ErrorKind;
 use porcini::train::Trainer;
 
@@ -15,9 +15,7 @@ use super::record::{Epoch, Record};
 use super::validate::{Score, loss_text};
 use crate::data::{Batch, Samples};
 use crate::failure::{Failure, Result};
-use crate::note;
-
-const BAR: &str = "{prefix} {wide_bar} {percent:>3}%  {msg}  {eta} left";
+use crate::{bars, note};
 
 pub struct Session {
     pub trainer: Trainer,
@@ -45,9 +43,7 @@ impl Session {
         if self.files.resume {
             self.resume()?;
         }
-        let style = ProgressStyle::with_template(BAR).expect("the template is sound");
-        let bar = ProgressBar::new(self.batches_in(self.count as usize)).with_style(style);
-        let bar = bar.with_position(self.record.batches).with_finish(ProgressFinish::AndClear);
+        let bar = bars::counted("", self.batches_in(self.count as usize)).with_position(self.record.batches);
         bar.reset_eta();
         let mut around = Surroundings { interrupt: Interrupt::watch()?, bar, out, written: Ok(()), last_saved: None };
         let outcome = self.train(&mut around);

@@ -50,9 +50,10 @@ fn element(tensor: &Tensor, index: usize) -> porcini::Result<String> {
         DType::String => format!("{:?}", element.strings()?[0]),
         DType::Bool => (element.item::<i128>()? != 0).to_string(),
         dtype if dtype.is_int() => element.item::<i128>()?.to_string(),
-        _ => match element.item::<f64>()? {
-            x if x == 0.0 || (1e-2..1e5).contains(&x.abs()) => format!("{x:.4}"),
-            x => format!("{x:.2e}"),
-        },
+        _ => float(element.item()?),
     })
+}
+
+pub fn float(x: f64) -> String {
+    if x == 0.0 || (1e-2..1e5).contains(&x.abs()) { format!("{x:.4}") } else { format!("{x:.2e}") }
 }
