@@ -7,7 +7,7 @@ use crate::seal;
 
 /// A small number, or one at the edge of a type.
 fn number(rng: &mut Rng) -> i64 {
-    let edge = [1 << 8, 1 << 16, 1 << 24, 1 << 31, 1 << 32, 1 << 33, 1 << 62, i64::MIN][rng.usize(..8)];
+    let edge = [1 << 8, 1 << 16, 1 << 24, 1 << 28, 1 << 31, 1 << 32, 1 << 62, i64::MIN][rng.usize(..8)];
     match rng.u8(..8) {
         0..4 => rng.i64(-2..6),
         4 => rng.i64(-8..40),

@@ -192,11 +192,11 @@ pub fn operand_type(graph: &Graph, registry: &OpRegistry, node: &Node, index: us
     }
 }
 
-/// Refuses a result that is past the limits whatever its symbolic sizes turn out to be.
+/// Refuses a type that is past the limits whatever its symbolic sizes turn out to be.
 pub(crate) fn check_limits(ty: &Type) -> Result<()> {
     let Some(dims) = &ty.dims else { return Ok(()) };
     ensure!(dims.len() <= MAX_RANK, Limit: "rank {} is over the limit of {MAX_RANK}", dims.len());
-    ensure!(dims.iter().all(|dim| dim.known().is_none_or(|size| size >= 0)), "the result {ty} has a negative size");
+    ensure!(dims.iter().all(|dim| dim.known().is_none_or(|size| size >= 0)), "{ty} has a negative size");
     checked_len(ty.dtype, &dims.iter().filter_map(Dim::size).collect::<Shape>()).map(drop)
 }
 

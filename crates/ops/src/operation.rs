@@ -84,6 +84,8 @@ impl Operation {
     /// [`Operation::infer`] for operands that include those which became attributes, with nothing evaluated.
     pub fn infer_types(&self, registry: &OpRegistry, inputs: &[Option<&Type>], regions: &mut [Graph]) -> Result<Types> {
         let signature = &self.def.signature;
+        // A graph's inputs are no node's results, and operators multiply their operands' sizes unchecked.
+        inputs.iter().flatten().try_for_each(|ty| crate::infer::check_limits(ty))?;
         let mut types: Types = match &self.semantics {
             Semantics::Primitive(primitive) => {
                 primitive.infer(&mut Infer::new(registry, signature, inputs, regions))?

@@ -6,6 +6,9 @@ use super::prelude::*;
 
 family!(primitive: [Pack, Item, SequenceInsert, SequenceErase, SplitToSequence, ConcatFromSequence, ZipMap]);
 
+/// An empty tensor may have a long axis at no cost, but each piece of it takes memory.
+const MAX_EMPTY_PIECES: u64 = 1 << 16;
+
 op! {
     /// A container of the operands.
     Pack(items: optional variadic) -> (container) {
@@ -155,6 +158,8 @@ impl Primitive for SplitToSequence {
         let total = x.shape()[axis] as i64;
         let sizes = match (cx.optional(1).map_or(0, Tensor::rank), &given[..]) {
             (0, &[size]) if size > 0 => {
+                let (count, most) = ((total as u64).div_ceil(size as u64), MAX_EMPTY_PIECES);
+                ensure!(!x.is_empty() || count <= most, Limit: "{count} empty pieces are over the limit of {most}");
                 (0..total).step_by(size as usize).map(|start| size.min(total - start)).collect()
             }
             (1, _) if given.iter().all(|size| (0..=total).contains(size)) && given.iter().sum::<i64>() == total => {

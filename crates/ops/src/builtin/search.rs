@@ -98,6 +98,10 @@ impl ArgUnique {
 
     fn group<T>(&self, x: &Tensor, elements: &[T], compare: impl Fn(&T, &T) -> Ordering) -> Result<Tensors> {
         let (_, count, len) = around_axis(x.shape(), 0);
+        if len == 0 && count > 0 {
+            // Empty entries are all equal, and there may be far more of them than the input has bytes.
+            return [index_list([0]), Tensor::zeros(DType::I64, &[count]), index_list([count])].into_iter().collect();
+        }
         let by_entry = |a: &usize, b: &usize| {
             let mut orders = (0..len).map(|i| compare(&elements[a * len + i], &elements[b * len + i]));
             orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)

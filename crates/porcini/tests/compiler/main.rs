@@ -7,6 +7,7 @@ mod differential;
 mod extend;
 mod generate;
 mod gradients;
+mod hostile;
 mod manual;
 mod operators;
 mod passes;

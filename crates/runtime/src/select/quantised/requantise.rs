@@ -6,12 +6,16 @@ use porcini_ops::builtin::{ConvInteger, Requantize, Rescale, integer_bounds};
 use super::super::prelude::*;
 use super::product::{self, Ending};
 
+/// The kernel keeps parameters for each column, even where one number in the file serves them all.
+const MAX_COLUMNS: usize = 1 << 20;
+
 /// What a node does to its sums, if that is constant and varies only along `axis`, counted from the last.
 fn parameters(graph: &Graph, node: &Node, axis: usize) -> Option<Requantise> {
     let (floats, fixed) = (Requantize::of(node), Rescale::of(node));
     let bounds = floats.as_ref().map(|op| &op.bounds).or(fixed.as_ref().map(|op| &op.bounds))?;
     let (sums, result) = (graph.ty(node.input(0)?), graph.ty(node.outputs[0]));
-    let columns = sums.dims.as_ref()?.iter().nth_back(axis)?.size().filter(|&columns| columns > 0)?;
+    let columns =
+        sums.dims.as_ref()?.iter().nth_back(axis)?.size().filter(|columns| (1..=MAX_COLUMNS).contains(columns))?;
     (sums.dtype == DType::I32 && matches!(result.dtype, DType::I8 | DType::U8) && sums.same_shape(result))
         .then_some(())?;
     let list = |index: usize| {
