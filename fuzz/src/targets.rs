@@ -95,12 +95,15 @@ fn arrays(bytes: &[u8]) -> Result<()> {
 
 fn config(bytes: &[u8]) -> Result<()> {
     // A config file names libraries to load and folders to read, which must stay inside the fuzzer's own folder.
-    if bytes.iter().any(|byte| b"/\\".contains(byte)) || bytes.windows(2).any(|pair| pair == b"..") {
+    // Dropping the zeros shows them in UTF-16 too.
+    let text = String::from_utf8_lossy(bytes).replace('\0', "");
+    if text.contains(['/', '\\']) || text.contains("..") {
         return Ok(());
     }
     fs::write(INPUT, bytes)?;
     for command in [&["compile", MODEL, "-o", "out.porcini"], &["quantize", MODEL, "-o", "out.onnx"]] {
-        porcini_cli::run(command.iter().chain(&["--config", INPUT]).map(Into::into), None);
+        let args = command.iter().chain(&["--config", INPUT]).map(Into::into);
+        porcini_cli::run(args, None, &|_| Err(Error::new(ErrorKind::Unsupported, "the fuzzer downloads nothing")));
     }
     Ok(())
 }
