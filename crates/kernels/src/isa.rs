@@ -71,9 +71,10 @@ impl Isa {
         }
     }
 
-    /// The name that [`str::parse`] reads back.
+    /// The name that [`str::parse`] reads back. On Arm the portable set goes by `neon` too.
     pub fn name(self) -> &'static str {
         match self {
+            Self::Portable if cfg!(target_arch = "aarch64") => "neon",
             Self::Portable => "portable",
             Self::Avx2 => "avx2",
             Self::Avx512 => "avx512",
@@ -103,6 +104,7 @@ impl FromStr for Isa {
     type Err = UnknownIsa;
 
     fn from_str(name: &str) -> Result<Self, UnknownIsa> {
-        Self::ALL.into_iter().find(|isa| isa.name().eq_ignore_ascii_case(name)).ok_or_else(|| UnknownIsa(name.into()))
+        let own = if name.eq_ignore_ascii_case("portable") { Self::Portable.name() } else { name };
+        Self::ALL.into_iter().find(|isa| isa.name().eq_ignore_ascii_case(own)).ok_or_else(|| UnknownIsa(name.into()))
     }
 }

@@ -19,7 +19,15 @@ pub fn scan<T: Copy + Send + Sync>(
             (0..inner).for_each(|i| out[at(0) + i] = if exclusive { zero } else { x[at(0) + i] });
             for step in 1..n {
                 let source = at(step - usize::from(exclusive));
-                (0..inner).for_each(|i| out[at(step) + i] = combine(out[at(step - 1) + i], x[source + i]));
+                if inner == 1 {
+                    out[at(step)] = combine(out[at(step - 1)], x[source]);
+                    continue;
+                }
+                let rows = out.get_disjoint_mut([step - 1, step].map(|step| at(step)..at(step) + inner));
+                let [before, row] = rows.expect("each step has a row of its own");
+                row.iter_mut()
+                    .zip(before.iter().zip(&x[source..]))
+                    .for_each(|(out, (&sum, &x))| *out = combine(sum, x));
             }
         }
     });

@@ -175,6 +175,11 @@ fn store_integers(ty: IntegerType, values: &[f32], out: &mut [u8]) {
             // This vectorises, where a saturating cast does not.
             out.iter_mut().zip(values).for_each(|(out, &x)| *out = (x.trunc() + ROUNDER).to_bits() as u8);
         }
-        IntegerType::I32 | IntegerType::I64 => ty.store(values.iter().map(|&x| x as i64), out),
+        // A saturating cast does not vectorise, and is needed only for what an `i32` cannot hold.
+        _ if values.iter().fold(true, |fit, x| fit & (x.abs() < i32::MAX as f32)) => {
+            // SAFETY: every value was just seen to fit.
+            ty.store(values.iter().map(|&x| unsafe { x.to_int_unchecked::<i32>() }.into()), out);
+        }
+        _ => ty.store(values.iter().map(|&x| x as i64), out),
     }
 }

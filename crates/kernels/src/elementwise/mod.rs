@@ -71,6 +71,10 @@ pub enum Data<'a> {
     U4(&'a [u8]),
     /// Signed ones.
     I4(&'a [i8]),
+    /// Unsigned 16-bit integers.
+    U16(&'a [u16]),
+    /// Signed ones.
+    I16(&'a [i16]),
     /// 32-bit integers.
     I32(&'a [i32]),
     /// 64-bit integers.
@@ -129,6 +133,8 @@ impl Program {
                 Data::F16(data) => data.len(),
                 Data::U8(data) | Data::U4(data) => data.len(),
                 Data::I8(data) | Data::I4(data) => data.len(),
+                Data::U16(data) => data.len(),
+                Data::I16(data) => data.len(),
                 Data::I32(data) => data.len(),
                 Data::I64(data) => data.len(),
                 Data::Output => len,

@@ -3,6 +3,8 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
+use half::slice::HalfFloatSliceExt;
+
 use super::Data;
 use crate::layout::{Axes, offset_of};
 use crate::simd::*;
@@ -33,11 +35,19 @@ impl Source<'_> {
     pub(super) fn gather<V: Vector>(&self, range: Range<usize>, buffer: &mut [MaybeUninit<f32>]) {
         match self.data {
             Data::F32(data) => self.runs::<V, _>(data, range, buffer, |x| x),
+            Data::F16(data) if matches!(*self.axes, [(_, 1)]) => {
+                let floats = &mut buffer[..range.len()];
+                floats.fill(MaybeUninit::new(0.0));
+                // SAFETY: they were just written.
+                data[range].convert_to_f32_slice(unsafe { floats.assume_init_mut() });
+            }
             Data::F16(data) => self.runs::<V, _>(data, range, buffer, f32::from),
             Data::U8(data) => self.runs::<V, _>(data, range, buffer, f32::from),
             Data::I8(data) => self.runs::<V, _>(data, range, buffer, f32::from),
             Data::U4(data) => self.runs::<V, _>(data, range, buffer, |x| (x & 0xf).into()),
             Data::I4(data) => self.runs::<V, _>(data, range, buffer, |x| (x << 4 >> 4).into()),
+            Data::U16(data) => self.runs::<V, _>(data, range, buffer, f32::from),
+            Data::I16(data) => self.runs::<V, _>(data, range, buffer, f32::from),
             Data::I32(data) => self.runs::<V, _>(data, range, buffer, |x| x as f32),
             Data::I64(data) => self.runs::<V, _>(data, range, buffer, |x| x as f32),
             Data::Output => unreachable!("the machine reads the output itself"),

@@ -1,7 +1,8 @@
 //! Gathering and scattering at indices that differ from place to place.
 
+use super::gather::position;
 use super::{IndexOutOfRange, Indices};
-use crate::layout::for_each_offset;
+use crate::layout::{for_each_offset, points};
 
 /// Which runs of a tensor's bytes some indices address. Each `(size, stride)` counts elements.
 #[derive(Clone, Copy, Debug)]
@@ -49,19 +50,30 @@ impl Addressing<'_> {
         indices: &[I],
         mut visit: impl FnMut(usize, usize, usize),
     ) -> Result<(), IndexOutOfRange> {
-        let (len, mut place, mut outcome) = (self.run * self.element_size, 0, Ok(()));
-        for_each_offset(self.places, 0..crate::layout::points(self.places), |mut offset| {
-            for (&index, &(size, stride)) in indices[place * self.axes.len()..].iter().zip(self.axes) {
-                match super::gather::position(index.into(), size) {
-                    Ok(position) => offset += position * stride,
-                    Err(fault) => outcome = outcome.and(Err(fault)),
+        let (Self { element_size, axes, .. }, len) = (*self, self.run * self.element_size);
+        let (&(count, step), lines) = self.places.split_last().unwrap_or((&(1, 0), &[]));
+        let (mut place, mut outcome) = (0, Ok(()));
+        let mut line = |start: usize| {
+            let first = place;
+            place += count;
+            // One axis is by far the commonest, and has a loop of its own.
+            if let [(size, stride)] = *axes {
+                for (at, &index) in indices[first..][..count].iter().enumerate() {
+                    let offset = start + at * step + position(index.into(), size)? * stride;
+                    visit((first + at) * len, offset * element_size, len);
                 }
+                return Ok(());
             }
-            if outcome.is_ok() {
-                visit(place * len, offset * self.element_size, len);
+            for at in 0..count {
+                let mut offset = start + at * step;
+                for (&index, &(size, stride)) in indices[(first + at) * axes.len()..].iter().zip(axes) {
+                    offset += position(index.into(), size)? * stride;
+                }
+                visit((first + at) * len, offset * element_size, len);
             }
-            place += 1;
-        });
+            Ok(())
+        };
+        for_each_offset(lines, 0..points(lines), |start| outcome = outcome.and_then(|()| line(start)));
         outcome
     }
 }

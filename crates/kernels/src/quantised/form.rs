@@ -1,8 +1,9 @@
 //! The ways to multiply bytes exactly, and the choice between them.
 //!
-//! With VNNI there is one. AVX2's byte product adds pairs in 16 bits and saturates, so it has several ways around that,
+//! With VNNI or Arm's dot products there is one. AVX2's byte product adds pairs in 16 bits and saturates, so it has several ways around that,
 //! and which is quickest depends on the weights.
 
+use super::Quantised;
 use crate::Isa;
 use crate::simd::has_fused_products;
 
@@ -11,6 +12,8 @@ use crate::simd::has_fused_products;
 pub(super) enum Form {
     /// Four bytes to a word, summed in 32 bits by one instruction.
     Quads,
+    /// The same with signed bytes, which is what Arm has.
+    SignedQuads,
     /// Two `i16` to a word.
     Pairs,
     /// Four bytes to a word, whose top bits are multiplied apart from the rest. It reads each weight as one byte and
@@ -40,10 +43,17 @@ impl Form {
     /// The forms that an instruction set has.
     pub(super) fn all(isa: Isa) -> &'static [Self] {
         match isa {
+            Isa::Portable if cfg!(target_arch = "aarch64") && has_fused_products() => &[Self::SignedQuads, Self::Pairs],
             Isa::Portable => &[Self::Pairs],
             Isa::Avx2 if !has_fused_products() => &[Self::Pairs, Self::Halves, Self::Runs, Self::CappedRuns],
             _ => &[Self::Quads],
         }
+    }
+
+    /// The bits to flip in an input to give the bytes that this form reads, and their zero point.
+    pub(super) fn reading(self, x: &Quantised) -> (u8, i32) {
+        let (flip, zero) = x.unsigned();
+        if self == Self::SignedQuads { (flip ^ 0x80, i32::from(zero) - 128) } else { (flip, zero.into()) }
     }
 
     /// The inputs in a word.
@@ -68,7 +78,7 @@ impl Form {
             Self::CappedRuns if !usage.is_rectified => usize::MAX,
             // The panels share the cost of capping the rows.
             Self::CappedRuns => 11 * steps + 14 * runs + 16 * steps / panels,
-            Self::Quads | Self::Pairs | Self::Runs => 10 * steps + 14 * runs,
+            Self::Quads | Self::SignedQuads | Self::Pairs | Self::Runs => 10 * steps + 14 * runs,
         }
     }
 }

@@ -19,7 +19,7 @@ const SEGMENTS: usize = 64;
 /// Patches that are each the concatenation of some segments of bytes.
 pub(super) struct Patches<'a> {
     pub(super) bytes: &'a [u8],
-    /// The bits that make them unsigned.
+    /// The bits to flip in each.
     pub(super) flip: u8,
     pub(super) rows: &'a [Axis],
     pub(super) segments: &'a [Axis],

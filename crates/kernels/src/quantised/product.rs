@@ -102,7 +102,7 @@ impl IntegerProduct {
         let Panels { isa, depth, columns, width } = self.panels;
         assert!(cx.isa() == isa, "weights packed for {isa} cannot run on {}", cx.isa());
         let ([padded_len, own_len], (flip, zero), inputs) =
-            (self.lens(window), x.unsigned(), self.channels / self.groups);
+            (self.lens(window), self.form.reading(&x), self.channels / self.groups);
         assert_eq!(window.taps() * inputs, depth, "the window does not match the weights");
         let (scratch, cx) = cx.take_scratch(self.scratch_bytes(window, cx.threads()));
         let (padded, scratch) = bytemuck::cast_slice_mut::<_, u8>(scratch).split_at_mut(padded_len);

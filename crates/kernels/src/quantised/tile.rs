@@ -27,7 +27,7 @@ const RUNS: Arithmetic = 3;
 pub(super) struct Block<'a> {
     pub(super) form: Form,
     pub(super) left: Gathered<'a>,
-    pub(super) zero: u8,
+    pub(super) zero: i32,
     pub(super) panels: &'a [Panel],
     /// All panels' rows, which are `width` words long.
     pub(super) weights: &'a [u8],
@@ -49,6 +49,7 @@ impl Block<'_> {
         unsafe {
             dispatch!(isa, V => match self.form {
                 Form::Quads if const { V::LANES >= 8 } => self.batches::<V, QUADS>(isa, sink),
+                Form::SignedQuads if cfg!(target_arch = "aarch64") => self.batches::<V, QUADS>(isa, sink),
                 Form::Pairs if const { V::LANES <= 8 } => self.batches::<V, PAIRS>(isa, sink),
                 Form::Halves if const { V::LANES == 8 } => self.batches::<V, HALVES>(isa, sink),
                 Form::Runs | Form::CappedRuns if const { V::LANES == 8 } => self.batches::<V, RUNS>(isa, sink),
@@ -116,7 +117,7 @@ impl Strip<'_> {
     unsafe fn sum<'e, V: Vector, const A: Arithmetic, const VECTORS: usize>(
         &self,
         rows: Range<usize>,
-        zero: u8,
+        zero: i32,
         mut excess: &'e [Excess],
         sums: *mut [V; VECTORS],
     ) -> &'e [Excess] {
@@ -126,7 +127,7 @@ impl Strip<'_> {
             let [weights, runs] = &self.panel.totals;
             let weights = V::load(bytemuck::cast_slice(&weights[v * V::LANES..][..V::LANES])).to_bits();
             let runs = V::load(bytemuck::cast_slice(&runs[v * V::LANES..][..V::LANES])).to_bits();
-            start[v] = V::from_bits(weights * u32::from(zero).wrapping_neg() - runs);
+            start[v] = V::from_bits(weights * -zero as u32 - runs);
         }
         let start = [start; TILE_ROWS];
         // SAFETY: the caller vouches for the rows and their sums, which the tiles write before any excess is added.

@@ -1,15 +1,18 @@
 //! [`Vector`], which every kernel body is generic over: a `fearless_simd` vector, plus tile sizes and ragged ends.
 
+#[cfg(target_arch = "aarch64")]
+mod arm;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+#[cfg(target_arch = "aarch64")]
+pub(crate) use arm::PortableVector;
 #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
 use fearless_simd::Fallback as Baseline;
-#[cfg(target_arch = "aarch64")]
+#[cfg(all(test, target_arch = "aarch64"))]
 use fearless_simd::Neon as Baseline;
 #[cfg(target_arch = "x86_64")]
 use fearless_simd::Sse2 as Baseline;
-use fearless_simd::f32x4;
 pub(crate) use fearless_simd::prelude::*;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use x86::{Avx2Vector, Avx512Vector};
@@ -157,7 +160,7 @@ pub(crate) trait Vector:
         })
     }
 
-    /// Reads each lane of `a` as four `u8`s and of `b` as four `i8`s, and adds their products to `self`.
+    /// Reads each lane of `a` as four `u8`s, or with NEON `i8`s, and of `b` as four `i8`s, and adds their products.
     ///
     /// With `IN_HALVES`, each half of a lane is an `i16` that takes two of them and wraps, and those two must not
     /// themselves overflow one. Only AVX2 has that form, and without [`has_fused_products`] it has no other.
@@ -294,11 +297,14 @@ pub(crate) trait Vector:
     }
 }
 
-/// Whether this CPU multiplies and adds small integers in one instruction at 256 bits. AVX-512 always does.
+/// Whether this CPU multiplies and adds small integers in one instruction: at 256 bits on x86, where AVX-512 always
+/// does, and bytes alone on Arm.
 pub(crate) fn has_fused_products() -> bool {
     #[cfg(target_arch = "x86_64")]
     return is_x86_feature_detected!("avxvnni");
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    return std::arch::is_aarch64_feature_detected!("dotprod");
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     false
 }
 
@@ -347,11 +353,18 @@ pub(crate) fn prefetch<T>(address: *const T) {
     unsafe {
         std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
     }
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
     let _ = address;
 }
 
-pub(crate) type PortableVector = f32x4<Baseline>;
+#[cfg(not(target_arch = "aarch64"))]
+pub(crate) type PortableVector = fearless_simd::f32x4<Baseline>;
 
+#[cfg(not(target_arch = "aarch64"))]
 impl Vector for PortableVector {
     type Level = Baseline;
     type Words = fearless_simd::u32x4<Baseline>;
@@ -360,10 +373,10 @@ impl Vector for PortableVector {
 
     #[inline(always)]
     fn level() -> Baseline {
-        #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-        // SAFETY: SSE2 and NEON are part of their architectures.
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: SSE2 is part of x86-64.
         return unsafe { Baseline::assume_supported() };
-        #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
+        #[cfg(not(target_arch = "x86_64"))]
         Baseline::new()
     }
 

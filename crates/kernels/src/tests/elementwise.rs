@@ -111,7 +111,7 @@ fn unary_operations_are_within_a_few_ulp() {
         for machine in machines().iter().step_by(2) {
             for (&x, actual) in x.iter().zip(run(machine, &program, &[&x])) {
                 let expected = unary(op, x.into());
-                let is_fused = matches!(machine.isa, Isa::Avx2 | Isa::Avx512);
+                let is_fused = cfg!(target_arch = "aarch64") || matches!(machine.isa, Isa::Avx2 | Isa::Avx512);
                 // In the far tails, rounding the exponential's argument costs as many ulp as that argument is large.
                 let ulps = match op {
                     GeluTanh if x < 0.0 => 4.0 + 3.0 * -(expected / f64::from(x)).ln().max(-100.0),

@@ -10,7 +10,7 @@ use crate::support::*;
 
 fn library(name: &str, source: &str, flags: &[&str]) -> PathBuf {
     let path = PathBuf::from(env!("CARGO_TARGET_TMPDIR")).join(name);
-    let mut cc = Command::new("cc");
+    let mut cc = Command::new(std::env::var_os("CC").unwrap_or("cc".into()));
     cc.current_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../..")).args(["-shared", "-fPIC", "-Iinclude", source]);
     assert!(cc.args(flags).arg("-o").arg(&path).status().unwrap().success());
     path

@@ -38,8 +38,18 @@ pub(super) fn instruction(graph: &Graph, ops: &OpRegistry, node: &Node) -> Optio
         }));
     }
     if *node.op == *Cast::NAME {
-        let is_exact =
-            matches!(from, DType::F32 | DType::F16 | DType::Bool | DType::U8 | DType::I8 | DType::U4 | DType::I4);
+        let is_exact = matches!(
+            from,
+            DType::F32
+                | DType::F16
+                | DType::Bool
+                | DType::U8
+                | DType::I8
+                | DType::U4
+                | DType::I4
+                | DType::U16
+                | DType::I16
+        );
         return match to {
             _ if !is_exact && !matches!(from, DType::I32 | DType::I64) => None,
             DType::F32 => Some(Instruction::Keep),

@@ -41,6 +41,8 @@ impl Kernel for Elementwise {
                 DType::I8 => Data::I8(call.get(index)),
                 DType::U4 => Data::U4(call.get(index)),
                 DType::I4 => Data::I4(call.get(index)),
+                DType::U16 => Data::U16(call.get(index)),
+                DType::I16 => Data::I16(call.get(index)),
                 DType::F16 => Data::F16(call.get(index)),
                 DType::I32 => Data::I32(call.get(index)),
                 DType::I64 => Data::I64(call.get(index)),

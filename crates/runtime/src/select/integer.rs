@@ -6,6 +6,7 @@ use porcini_ops::builtin::*;
 use porcini_tensor::error;
 use smallvec::SmallVec;
 
+use super::chain::Chain;
 use super::prelude::*;
 
 pub(super) fn integer_type(dtype: DType) -> Option<IntegerType> {
@@ -13,6 +14,8 @@ pub(super) fn integer_type(dtype: DType) -> Option<IntegerType> {
         DType::Bool => IntegerType::Bool,
         DType::U8 => IntegerType::U8,
         DType::I8 => IntegerType::I8,
+        DType::U16 => IntegerType::U16,
+        DType::I16 => IntegerType::I16,
         DType::I32 => IntegerType::I32,
         DType::I64 => IntegerType::I64,
         _ => return None,
@@ -66,6 +69,12 @@ impl Kernel for Counting {
     }
 }
 
+/// Logic that joins no chain has no need to go through floats.
+pub(super) fn lone_logic(selector: &mut Selector, id: NodeId) -> Option<Box<dyn Kernel>> {
+    [And::NAME, Or::NAME, Not::NAME].contains(&&*selector.graph[id].op).then_some(())?;
+    Chain::ending_in(selector, id).filter(|chain| chain.links.len() == 1).and_then(|_| elementwise(selector, id))
+}
+
 pub(super) fn elementwise(selector: &mut Selector, id: NodeId) -> Option<Box<dyn Kernel>> {
     let node = &selector.graph[id];
     let op = match &*node.op {
@@ -73,7 +82,11 @@ pub(super) fn elementwise(selector: &mut Selector, id: NodeId) -> Option<Box<dyn
         Neg::NAME => IntegerOp::Neg,
         Abs::NAME => IntegerOp::Abs,
         Add::NAME => IntegerOp::Add,
-        Sub::NAME | Xor::NAME => IntegerOp::Sub,
+        Sub::NAME => IntegerOp::Sub,
+        And::NAME | BitAnd::NAME => IntegerOp::BitAnd,
+        Or::NAME | BitOr::NAME => IntegerOp::BitOr,
+        Xor::NAME | BitXor::NAME => IntegerOp::BitXor,
+        Not::NAME => IntegerOp::IsZero,
         Mul::NAME => IntegerOp::Mul,
         Div::NAME => IntegerOp::Div,
         Mod::NAME => IntegerOp::Mod,

@@ -74,6 +74,7 @@ const RULES: &[Rule] = &[
     quantised::pool::select,
     quantised::requantise::select,
     quantised::bytewise::quantise,
+    integer::lone_logic,
     elementwise::select,
     |selector, id| epilogue::Fusion::new(selector, id, chain::Chain::empty(selector, id))?.select(selector),
     dense::batched,
