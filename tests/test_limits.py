@@ -99,6 +99,18 @@ def test_external_data_cannot_leave_the_folder(location, tmp_path):
         porcini.load(path)
 
 
+def test_a_hugging_face_cache_with_shared_blobs_loads(tmp_path):
+    save(tmp_path / "models--a--b/blobs/aa", "m.onnx_data", tmp_path / "blobs/bb/bbcc")
+    snapshot = tmp_path / "models--a--b/snapshots/main"
+    snapshot.mkdir(parents=True)
+    (snapshot / "m.onnx").symlink_to("../../blobs/aa")
+    (snapshot / "m.onnx_data").symlink_to("../../../blobs/bb/bbcc")
+    with pytest.raises(porcini.InvalidError, match="model's folder"):
+        porcini.load(snapshot / "m.onnx")
+    (tmp_path / "blobs/.huggingface-shared-blobs").touch()
+    assert porcini.load(snapshot / "m.onnx").run({"i": np.array(7)})["y"] == 7
+
+
 def test_a_hugging_face_cache_loads(tmp_path):
     save(tmp_path / "blobs/aa", "m.onnx_data", tmp_path / "blobs/bb")
     snapshot = tmp_path / "snapshots/main/onnx"

@@ -124,6 +124,34 @@ pub struct Signature {
 }
 
 impl Signature {
+    /// What [`op!`](crate::op) declares. Its inputs, outputs and attributes come as lists in text, where each port is
+    /// followed by its flags, since code that builds every signature would be a large part of a small library.
+    #[doc(hidden)]
+    #[inline(never)]
+    pub fn declared(
+        [name, doc]: [&str; 2],
+        lists: [&str; 3],
+        defaults: &[fn() -> Option<Attr>],
+        kind: Option<Kind>,
+    ) -> Self {
+        let port = |words: &str| {
+            let (name, flags) = words.split_once(' ').unwrap_or((words, ""));
+            let [is_optional, is_variadic, is_const_input] =
+                ["optional", "variadic", "const_input"].map(|flag| flags.contains(flag));
+            Port { name: name.into(), is_optional, is_variadic, is_const_input }
+        };
+        let [inputs, outputs, attrs] = lists.map(|list| list.split_terminator(','));
+        Self {
+            name: name.into(),
+            doc: doc.trim().to_owned(),
+            inputs: inputs.map(port).collect(),
+            outputs: outputs.map(port).collect(),
+            attrs: attrs.zip(defaults).map(|(name, default)| (name.into(), default())).collect(),
+            takes_any_attrs: false,
+            kind: kind.unwrap_or_default(),
+        }
+    }
+
     pub(crate) fn check(&self) -> Result<()> {
         let name = &self.name;
         ensure!(!name.is_empty(), "an operator needs a name");
@@ -205,8 +233,18 @@ impl OpDef {
     }
 
     pub(crate) fn new<T: Op>(is_composite: bool, instantiate: fn(&Attrs) -> Result<Semantics>) -> Self {
-        let (ty, rules, instantiate) = (OpType::of::<T>(), Rules::default(), Arc::new(instantiate));
-        Self { signature: T::signature(), is_composite, ty, origin: Origin::User, rules, instantiate }
+        Self::of_type(OpType::of::<T>(), T::signature, is_composite, instantiate)
+    }
+
+    #[inline(never)]
+    fn of_type(
+        ty: OpType,
+        signature: fn() -> Signature,
+        is_composite: bool,
+        instantiate: fn(&Attrs) -> Result<Semantics>,
+    ) -> Self {
+        let (rules, instantiate) = (Rules::default(), Arc::new(instantiate));
+        Self { signature: signature(), is_composite, ty, origin: Origin::User, rules, instantiate }
     }
 
     /// Whether it is one of Porcini's own.
@@ -258,15 +296,19 @@ macro_rules! op {
 
             fn signature() -> $crate::Signature {
                 use $crate::macro_support::AttrValue;
-                $crate::Signature {
-                    name: Self::NAME.into(),
-                    doc: concat!($($doc),+).trim().to_owned(),
-                    inputs: vec![$($crate::Port::new(stringify!($input))$($(.$in_flag())+)?),*],
-                    outputs: vec![$($crate::Port::new(stringify!($output))$($(.$out_flag())+)?),*],
-                    attrs: vec![$((stringify!($attr).into(), None$(.or(<$ty>::to_attr(&$default)))?)),*],
-                    $(kind: $crate::Kind::$kind,)?
-                    ..Default::default()
-                }
+                // A flag that `Port` lacks does not compile.
+                $($($(let _ = $crate::Port::$in_flag;)+)?)*
+                $($($(let _ = $crate::Port::$out_flag;)+)?)*
+                $crate::Signature::declared(
+                    [Self::NAME, concat!($($doc),+)],
+                    [
+                        concat!($(stringify!($input), $($(" ", stringify!($in_flag),)+)? ",",)*),
+                        concat!($(stringify!($output), $($(" ", stringify!($out_flag),)+)? ",",)*),
+                        concat!($(stringify!($attr), ",",)*),
+                    ],
+                    &[$(|| None$(.or(<$ty>::to_attr(&$default)))?),*],
+                    None$(.or(Some($crate::Kind::$kind)))?,
+                )
             }
 
             fn from_attrs(attrs: &$crate::macro_support::Attrs) -> $crate::macro_support::Result<Self> {

@@ -56,9 +56,21 @@ impl ExternalData {
         let target = folder.join(location).canonicalize()?;
         // A Hugging Face cache links the model and its data to files that lie side by side somewhere else.
         let is_beside_real_model = target.parent() == model.canonicalize()?.parent();
-        ensure!(target.starts_with(&folder) || is_beside_real_model, "a link leads out of the model's folder");
+        let is_near = target.starts_with(&folder) || is_beside_real_model || is_hub_blob(&target, &folder);
+        ensure!(is_near, "a link leads out of the model's folder");
         ensure!(target.is_file(), "it is not a regular file");
         let file = FileBytes::open(&target)?;
         self.key.as_ref().map_or_else(|| Ok(file.clone()), |key| encrypted::decrypt(file.bytes(), key))
     }
+}
+
+/// Whether `folder` is in a snapshot of a Hugging Face cache, and `target` in a store of that cache. Newer clients keep
+/// large files in one that all repositories share, so a model and its data need not lie side by side.
+fn is_hub_blob(target: &Path, folder: &Path) -> bool {
+    let mut repositories = folder.ancestors().filter(|folder| folder.ends_with("snapshots")).filter_map(Path::parent);
+    repositories.any(|repository| {
+        let shared = repository.with_file_name("blobs");
+        let is_stored = target.starts_with(repository.join("blobs")) || target.starts_with(&shared);
+        is_stored && shared.join(".huggingface-shared-blobs").is_file()
+    })
 }

@@ -3,9 +3,7 @@
 /// Lists a family's operators for the registry.
 macro_rules! family {
     ($($how:ident: [$($op:ident),+ $(,)?]),+ $(,)?) => {
-        pub(super) fn defs() -> Vec<crate::OpDef> {
-            vec![$($(crate::OpDef::$how::<$op>()),+),+]
-        }
+        pub(super) const DEFS: &[fn() -> crate::OpDef] = &[$($(crate::OpDef::$how::<$op>),+),+];
     };
 }
 
@@ -26,7 +24,7 @@ macro_rules! families {
         $(pub use $family::*;)+
 
         pub(crate) fn defs() -> impl Iterator<Item = crate::OpDef> {
-            [$($family::defs()),+].into_iter().flatten()
+            [$($family::DEFS),+].into_iter().flatten().map(|def| def())
         }
     };
 }

@@ -17,14 +17,14 @@ op! {
     }
 }
 
-pub(super) fn defs() -> Vec<OpDef> {
+pub(super) const DEFS: &[fn() -> OpDef] = &[|| {
     let instantiate = |attrs: &_| {
         let Random { dtype, seed } = Random::from_attrs(attrs)?;
         let rng = Mutex::new(seed.map_or_else(Rng::new, |seed| Rng::with_seed(seed as u64)));
         Ok(Semantics::Primitive(Box::new(Generator { dtype, rng })))
     };
-    vec![OpDef::new::<Random>(false, instantiate)]
-}
+    OpDef::new::<Random>(false, instantiate)
+}];
 
 /// A [`Random`] node with its state, which moves on with each run.
 struct Generator {
