@@ -2,7 +2,7 @@
 
     python examples/generate.py model.onnx tokenizer.json "The best way to cook mushrooms is"
 
-It needs the `tokenizers` package. `porcini quantize --mode weights --bits 4` makes the model several times faster.
+It needs `pip install "tokenizers<1"`. `porcini quantize --mode weights --bits 4` makes a model faster.
 """
 
 import argparse
