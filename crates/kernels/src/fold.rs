@@ -5,6 +5,14 @@ use crate::simd::*;
 /// An associative operation.
 pub(crate) trait Fold {
     const IDENTITY: f32;
+    /// What combines the results of several folds.
+    type Merge: Fold;
+
+    /// What an element counts as.
+    #[inline(always)]
+    fn term<V: Vector>(x: V) -> V {
+        x
+    }
 
     fn combine<V: Vector>(a: V, b: V) -> V;
 
@@ -19,6 +27,7 @@ macro_rules! folds {
 
         impl Fold for $name {
             const IDENTITY: f32 = $identity;
+            type Merge = Self;
 
             #[inline(always)]
             fn combine<V: Vector>($a: V, $b: V) -> V {
@@ -40,6 +49,29 @@ folds! {
     Min: f32::INFINITY, |a, b| a.minimum(b), |v| if v.is_nan().any_true() { f32::NAN } else { v.reduce_min() };
     /// A quicker [`Max`] that may lose a NaN, for callers that will meet it again.
     LooseMax: f32::NEG_INFINITY, |a, b| a.max(b), |v| v.reduce_max();
+}
+
+/// The sum of squares.
+pub(crate) struct Squares;
+
+impl Fold for Squares {
+    const IDENTITY: f32 = 0.0;
+    type Merge = Sum;
+
+    #[inline(always)]
+    fn term<V: Vector>(x: V) -> V {
+        x * x
+    }
+
+    #[inline(always)]
+    fn combine<V: Vector>(a: V, b: V) -> V {
+        Sum::combine(a, b)
+    }
+
+    #[inline(always)]
+    fn across<V: Vector>(lanes: V) -> f32 {
+        Sum::across(lanes)
+    }
 }
 
 /// Independent accumulators, to hide the operation's latency.
@@ -71,5 +103,5 @@ pub(crate) fn fold_map<V: Vector, F: Fold>(x: &[f32], map: impl Fn(V) -> V) -> f
 /// Folds `x`.
 #[inline(always)]
 pub(crate) fn fold<V: Vector, F: Fold>(x: &[f32]) -> f32 {
-    fold_map::<V, F>(x, std::convert::identity)
+    fold_map::<V, F>(x, F::term)
 }

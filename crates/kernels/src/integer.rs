@@ -51,6 +51,10 @@ pub enum IntegerOp {
     BitAnd,
     BitOr,
     BitXor,
+    /// A count that is negative or too large shifts every bit out.
+    ShiftLeft,
+    /// The same, keeping the sign.
+    ShiftRight,
     IsZero,
     Min,
     Max,
@@ -115,6 +119,7 @@ macro_rules! wide {
                 fn each(out: &mut [$wide], a: &[$wide], b: &[$wide], function: impl Fn($wide, $wide) -> $wide) {
                     out.iter_mut().zip(a.iter().zip(b)).for_each(|(out, (&a, &b))| *out = function(a, b));
                 }
+                let fits = |count: Self| (0..Self::BITS as Self).contains(&count);
                 match op {
                     IntegerOp::Convert => out.copy_from_slice(a),
                     IntegerOp::Neg => each(out, a, a, |a, _| a.wrapping_neg()),
@@ -131,6 +136,8 @@ macro_rules! wide {
                     IntegerOp::BitAnd => each(out, a, b, |a, b| a & b),
                     IntegerOp::BitOr => each(out, a, b, |a, b| a | b),
                     IntegerOp::BitXor => each(out, a, b, |a, b| a ^ b),
+                    IntegerOp::ShiftLeft => each(out, a, b, |a, b| if fits(b) { a << b } else { 0 }),
+                    IntegerOp::ShiftRight => each(out, a, b, |a, b| a >> if fits(b) { b as u32 } else { Self::BITS - 1 }),
                     IntegerOp::Min => each(out, a, b, Self::min),
                     IntegerOp::Max => each(out, a, b, Self::max),
                     IntegerOp::Equal => each(out, a, b, |a, b| (a == b).into()),

@@ -29,6 +29,7 @@
 #[cfg(target_endian = "big")]
 compile_error!("weights are read in place as little-endian numbers");
 
+mod arg_max;
 mod attention;
 mod buffer;
 mod context;
@@ -61,6 +62,7 @@ mod threads;
 mod top_k;
 mod window;
 
+pub use arg_max::ArgMax;
 pub use attention::{Attention, AttentionMask, Heads};
 pub use buffer::AlignedBuffer;
 pub use context::Context;

@@ -10,8 +10,6 @@ use crate::simd::*;
 /// The cost of one transcendental, in the unit of [`MIN_TASK_COST`](crate::context::MIN_TASK_COST).
 pub(crate) const EXP_COST: usize = 4;
 
-/// Adding this rounds a small float to an integer, which then sits in the sum's low bits.
-const ROUNDER: f32 = (3 << 22) as f32;
 const MANTISSA_BITS: u32 = 23;
 /// ln 2 in two parts, the first so short that its product with an exponent is exact.
 const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];

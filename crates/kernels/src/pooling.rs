@@ -1,14 +1,22 @@
 //! Max and average pooling, channels-last.
 
+use std::mem::MaybeUninit;
+
 use crate::fold::{Fold, Max, Sum};
 use crate::isa::dispatch;
-use crate::layout::check_len;
+use crate::layout::{check_len, pieces};
 use crate::simd::*;
 use crate::window::Line;
 use crate::{Context, Quantised, Window};
 
 /// The vectors of channels that are pooled side by side.
 const CHAINS: usize = 4;
+/// With fewer channels than this, the lanes run along the line instead.
+const MIN_CHANNELS: usize = 4;
+/// That pools at every pixel, so it does not suit a longer stride.
+const MAX_STRIDE: usize = 4;
+/// The floats of a line that it takes at once.
+const STRIP: usize = 1024;
 
 /// What [`pool`] computes over each window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,7 +33,15 @@ pub enum Pooling {
 /// Pools `x`, of shape `[batch, input.., channels]`, into `out`, of shape `[batch, output.., channels]`.
 pub fn pool(cx: &Context, pooling: Pooling, window: &Window, channels: usize, x: &[f32], out: &mut [f32]) {
     window.check_input(x, channels);
-    Pooler { pooling, window, channels, x }.run(cx, out);
+    let pooler = Pooler { pooling, window, channels, x };
+    let width = window.axes[2];
+    if channels >= MIN_CHANNELS || width.stride > MAX_STRIDE || width.span() > STRIP / (2 * MIN_CHANNELS) {
+        return pooler.run(cx, out);
+    }
+    pooler.for_each_line(cx, out, |line, out| match pooling {
+        Pooling::Max => dispatch!(cx.isa(), V => pooler.line_in_strips::<V, Max>(line, out)),
+        Pooling::Average { .. } => dispatch!(cx.isa(), V => pooler.line_in_strips::<V, Sum>(line, out)),
+    });
 }
 
 /// Bytes to pool, and how the results become bytes again: `clamp(round(pooled * factor) + zero)`.
@@ -100,16 +116,17 @@ struct Pooler<'a, X> {
 
 impl<X: Elements> Pooler<'_, X> {
     fn run(self, cx: &Context, out: &mut [X::Out]) {
+        self.for_each_line(cx, out, |line, out| match self.pooling {
+            Pooling::Max => dispatch!(cx.isa(), V => self.line::<V, Max>(line, out)),
+            Pooling::Average { .. } => dispatch!(cx.isa(), V => self.line::<V, Sum>(line, out)),
+        });
+    }
+
+    fn for_each_line(self, cx: &Context, out: &mut [X::Out], pool: impl Fn(&Line, &mut [X::Out]) + Sync) {
         check_len("the output", out.len(), &[self.window.output_pixels(), self.channels]);
         let line_len = self.window.axes[2].output * self.channels;
         cx.for_each_part(out, line_len, line_len.saturating_mul(self.window.taps()), |lines, out| {
-            for (index, out) in lines.zip(out.chunks_exact_mut(line_len)) {
-                let line = self.window.line(index);
-                match self.pooling {
-                    Pooling::Max => dispatch!(cx.isa(), V => self.line::<V, Max>(&line, out)),
-                    Pooling::Average { .. } => dispatch!(cx.isa(), V => self.line::<V, Sum>(&line, out)),
-                }
-            }
+            lines.zip(out.chunks_exact_mut(line_len)).for_each(|(index, out)| pool(&self.window.line(index), out));
         });
     }
 
@@ -169,6 +186,65 @@ impl<X: Elements> Pooler<'_, X> {
         }
         for v in 0..N {
             self.x.store(totals[v], divisor, &mut out[v * V::LANES..]);
+        }
+    }
+}
+
+impl Pooler<'_, &[f32]> {
+    /// Folds the input's lines into one, folds that along itself at every pixel, and picks those that are wanted.
+    #[inline(always)]
+    fn line_in_strips<V: Vector, F: Fold>(self, line: &Line, out: &mut [f32]) {
+        let (width, channels) = (&self.window.axes[2], self.channels);
+        let mut strip = [MaybeUninit::uninit(); STRIP + MAX_LANES];
+        for columns in pieces(0..width.output, STRIP / 2 / (width.stride * channels)) {
+            let (inputs, own) = width.part(columns.clone());
+            let [before, reach] = [own.pad_before.min(own.reach()), own.reach()].map(|pixels| pixels * channels);
+            strip[..reach + MAX_LANES].fill(MaybeUninit::new(F::IDENTITY));
+            // SAFETY: they were just written.
+            let strip = unsafe { strip[..reach + MAX_LANES].assume_init_mut() };
+            self.fold_lines::<V, F>(line, inputs.start, &mut strip[before..], inputs.len() * channels);
+
+            let (step, last) = (width.stride * channels, reach - (width.span() - 1) * channels);
+            for at in (0..last).step_by(V::LANES) {
+                let mut total = V::load(&strip[at..][..V::LANES]);
+                for tap in 1..width.kernel {
+                    total = F::combine(total, V::load(&strip[at + tap * width.dilation * channels..][..V::LANES]));
+                }
+                total.store(&mut strip[at..][..V::LANES]);
+            }
+
+            let out = &mut out[columns.start * channels..columns.end * channels];
+            match (channels, step) {
+                (1, 2) => out.iter_mut().zip(strip.chunks_exact(2)).for_each(|(out, pair)| *out = pair[0]),
+                _ if step == channels => out.copy_from_slice(&strip[..out.len()]),
+                _ => out
+                    .chunks_exact_mut(channels)
+                    .zip(strip.chunks(step))
+                    .for_each(|(out, pixel)| out.iter_mut().zip(pixel).for_each(|(out, &total)| *out = total)),
+            }
+        }
+        if self.pooling != Pooling::Max {
+            let interior = width.interior();
+            let ends = (0..interior.start).chain(interior.end..width.output).map(|column| column..column + 1);
+            for columns in ends.chain([interior]) {
+                let factor = (self.divisor(line, columns.start) as f32).recip();
+                out[columns.start * channels..columns.end * channels].iter_mut().for_each(|total| *total *= factor);
+            }
+        }
+    }
+
+    /// Folds `len` floats of each line under the window, from `column` on. `strip` has a vector to spare.
+    #[inline(always)]
+    fn fold_lines<V: Vector, F: Fold>(self, line: &Line, column: usize, strip: &mut [f32], len: usize) {
+        for depth_tap in line.depth_taps.clone() {
+            for height_tap in line.height_taps.clone() {
+                let x = &self.x[(line.source(depth_tap, height_tap) + column) * self.channels..][..len];
+                for_each_vector!(V, span in len => {
+                    let (total, lanes) = (&mut strip[span.start..][..V::LANES], span.len());
+                    let x = if lanes == V::LANES { V::load(&x[span]) } else { V::load(&x[span]).first_or(lanes, F::IDENTITY) };
+                    F::combine(V::load(total), x).store(total);
+                });
+            }
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Reductions over one axis.
 
 use crate::context::SharedMut;
-use crate::fold::{Fold, Max, Min, Product, Sum, fold};
+use crate::fold::{Fold, Max, Min, Product, Squares, Sum, fold};
 use crate::isa::dispatch;
 use crate::layout::check_len;
 use crate::simd::*;
@@ -21,6 +21,10 @@ pub enum Reduction {
     Sum,
     /// The mean; NaN of nothing.
     Mean,
+    /// The sum of the squares.
+    SumOfSquares,
+    /// Their mean.
+    MeanOfSquares,
     /// The largest value, or NaN if there is one; minus infinity of nothing.
     Max,
     /// The smallest value, or NaN if there is one; infinity of nothing.
@@ -36,11 +40,12 @@ pub fn reduce(cx: &Context, reduction: Reduction, shape: [usize; 3], x: &[f32], 
     check_len("the output", out.len(), &[outer, inner]);
     match reduction {
         Reduction::Sum | Reduction::Mean => reduce_with::<Sum>(cx, shape, x, out),
+        Reduction::SumOfSquares | Reduction::MeanOfSquares => reduce_with::<Squares>(cx, shape, x, out),
         Reduction::Max => reduce_with::<Max>(cx, shape, x, out),
         Reduction::Min => reduce_with::<Min>(cx, shape, x, out),
         Reduction::Product => reduce_with::<Product>(cx, shape, x, out),
     }
-    if reduction == Reduction::Mean {
+    if matches!(reduction, Reduction::Mean | Reduction::MeanOfSquares) {
         out.iter_mut().for_each(|sum| *sum /= n as f32);
     }
 }
@@ -64,7 +69,7 @@ fn reduce_with<F: Fold>(cx: &Context, [outer, n, inner]: [usize; 3], x: &[f32], 
         cx.for_each_part(out, inner, n * inner, |planes, out| {
             for (plane, out) in planes.zip(out.chunks_exact_mut(inner)) {
                 let wide = fold_band::<F>(cx.isa(), &x[plane * n * inner..], n / k, k * inner, k * inner);
-                out.copy_from_slice(&fold_band::<F>(cx.isa(), &wide, k, inner, inner)[..inner]);
+                out.copy_from_slice(&fold_band::<F::Merge>(cx.isa(), &wide, k, inner, inner)[..inner]);
             }
         });
     } else {
@@ -94,7 +99,7 @@ fn fold_long_row<F: Fold>(isa: Isa, x: &[f32]) -> f32 {
         return dispatch!(isa, V => fold::<V, F>(x));
     }
     let (left, right) = x.split_at((x.len() / 2).next_multiple_of(BAND));
-    fold_long_row::<F>(isa, &[fold_long_row::<F>(isa, left), fold_long_row::<F>(isa, right)])
+    fold_long_row::<F::Merge>(isa, &[fold_long_row::<F>(isa, left), fold_long_row::<F>(isa, right)])
 }
 
 /// Folds each of the first `width` columns, pairwise.
@@ -108,7 +113,7 @@ fn fold_band<F: Fold>(isa: Isa, x: &[f32], rows: usize, pitch: usize, width: usi
     let top = rows / 2;
     let halves =
         [fold_band::<F>(isa, x, top, pitch, width), fold_band::<F>(isa, &x[top * pitch..], rows - top, pitch, width)];
-    fold_band::<F>(isa, halves.as_flattened(), 2, BAND, width)
+    fold_band::<F::Merge>(isa, halves.as_flattened(), 2, BAND, width)
 }
 
 #[inline(always)]
@@ -118,7 +123,7 @@ fn fold_columns<V: Vector, F: Fold>(x: &[f32], rows: usize, pitch: usize, width:
         let row = &x[row * pitch..][..width];
         for_each_vector!(V, span in width => {
             let total = &mut totals[span.start..];
-            F::combine(V::load(total), V::load(&row[span])).store(total);
+            F::combine(V::load(total), F::term(V::load(&row[span]))).store(total);
         });
     }
     totals

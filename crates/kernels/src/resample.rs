@@ -19,25 +19,41 @@ pub fn resample(
     let outputs = taps.len() / width;
     check_len("the input", x.len(), &[outer, n, inner]);
     check_len("the output", out.len(), &[outer, outputs, inner]);
-    cx.for_each_part(out, inner, inner * width, |rows, out| {
-        let (mut block, mut output) = (rows.start / outputs, rows.start % outputs);
-        dispatch!(cx.isa(), V => for out in out.chunks_exact_mut(inner) {
-            let (x, taps) = (&x[block * n * inner..][..n * inner], &taps[output * width..][..width]);
-            if inner == 1 {
-                out[0] = taps.iter().map(|&(index, weight)| x[index] * weight).sum();
-            } else {
-                for_each_vector!(V, span in inner => {
-                    let term = |index: usize| &x[index * inner..][span.clone()];
-                    let mut sum = V::load(term(taps[0].0)) * taps[0].1;
-                    for &(index, weight) in &taps[1..] {
-                        sum = V::load(term(index)).mul_add(V::of(weight), sum);
-                    }
-                    sum.store(&mut out[span]);
-                });
+    cx.for_each_part(out, inner, inner * width, |rows, mut out| {
+        for block in rows.start / outputs..rows.end.div_ceil(outputs) {
+            let own = rows.start.saturating_sub(block * outputs)..outputs.min(rows.end - block * outputs);
+            let out = out.split_off_mut(..own.len() * inner).expect("the part holds its rows");
+            let (x, taps) = (&x[block * n * inner..][..n * inner], &taps[own.start * width..own.end * width]);
+            // A constant width unrolls the sum.
+            match (inner, width) {
+                (1, 1) => blend_numbers(x, taps, 1, out),
+                (1, 2) => blend_numbers(x, taps, 2, out),
+                (1, _) => blend_numbers(x, taps, width, out),
+                _ => dispatch!(cx.isa(), V => blend_rows::<V>(x, inner, taps, width, out)),
             }
-            (block, output) = if output + 1 == outputs { (block + 1, 0) } else { (block, output + 1) };
-        });
+        }
     });
+}
+
+#[inline(always)]
+fn blend_numbers(x: &[f32], taps: &[(usize, f32)], width: usize, out: &mut [f32]) {
+    for (out, taps) in out.iter_mut().zip(taps.chunks_exact(width)) {
+        *out = taps.iter().map(|&(index, weight)| x[index] * weight).sum();
+    }
+}
+
+#[inline(always)]
+fn blend_rows<V: Vector>(x: &[f32], inner: usize, taps: &[(usize, f32)], width: usize, out: &mut [f32]) {
+    for (out, taps) in out.chunks_exact_mut(inner).zip(taps.chunks_exact(width)) {
+        for_each_vector!(V, span in inner => {
+            let term = |index: usize| &x[index * inner..][span.clone()];
+            let mut sum = V::load(term(taps[0].0)) * taps[0].1;
+            for &(index, weight) in &taps[1..] {
+                sum = V::load(term(index)).mul_add(V::of(weight), sum);
+            }
+            sum.store(&mut out[span]);
+        });
+    }
 }
 
 /// Interpolates each channel of one image, of shape `[channels, height, width]`, linearly at `positions`, which are

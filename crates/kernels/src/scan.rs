@@ -1,7 +1,8 @@
 //! Work that goes along the middle axis of `[outer, n, inner]` one step after another.
 
 use crate::Context;
-use crate::layout::check_len;
+use crate::context::SharedMut;
+use crate::layout::{check_len, even_piece};
 
 /// Running totals: `combine` folds the elements up to each, or if `exclusive` those before it, starting from `zero`.
 pub fn scan<T: Copy + Send + Sync>(
@@ -13,21 +14,42 @@ pub fn scan<T: Copy + Send + Sync>(
     out: &mut [T],
 ) {
     check_len("the input", x.len(), &[outer, n, inner]);
-    cx.for_each_part(out, n * inner, n * inner, |planes, out| {
-        for (x, out) in x[planes.start * n * inner..].chunks_exact(n * inner).zip(out.chunks_exact_mut(n * inner)) {
-            let at = |step: usize| if reverse { n - 1 - step } else { step } * inner;
-            (0..inner).for_each(|i| out[at(0) + i] = if exclusive { zero } else { x[at(0) + i] });
-            for step in 1..n {
-                let source = at(step - usize::from(exclusive));
-                if inner == 1 {
-                    out[at(step)] = combine(out[at(step - 1)], x[source]);
-                    continue;
+    let at = move |step: usize| if reverse { n - 1 - step } else { step };
+    if inner == 1 {
+        return cx.for_each_part(out, n, 2 * n, |lines, out| {
+            for (x, out) in x[lines.start * n..].chunks_exact(n).zip(out.chunks_exact_mut(n)) {
+                let mut total = x[at(0)];
+                out[at(0)] = if exclusive { zero } else { total };
+                for place in (1..n).map(at) {
+                    let before = total;
+                    total = combine(before, x[place]);
+                    out[place] = if exclusive { before } else { total };
                 }
-                let rows = out.get_disjoint_mut([step - 1, step].map(|step| at(step)..at(step) + inner));
-                let [before, row] = rows.expect("each step has a row of its own");
-                row.iter_mut()
-                    .zip(before.iter().zip(&x[source..]))
+            }
+        });
+    }
+    check_len("the output", out.len(), &[outer, n, inner]);
+    let (width, out) = (even_piece(inner, 1024), SharedMut::new(out));
+    let bands = inner.div_ceil(width);
+    cx.for_each_range(outer * bands, n * width, |items, _| {
+        for (plane, first) in items.map(|item| (item / bands, item % bands * width)) {
+            let row = |step: usize| {
+                let start = (plane * n + at(step)) * inner;
+                start + first..start + inner.min(first + width)
+            };
+            // SAFETY: each item has a band of the output to itself, and each row of that is taken once.
+            let mut rows = (0..n).map(|step| unsafe { out.slice(row(step)) });
+            let Some(mut before) = rows.next() else { return };
+            if exclusive {
+                before.fill(zero)
+            } else {
+                before.copy_from_slice(&x[row(0)])
+            }
+            for (step, out) in (usize::from(!exclusive)..).zip(rows) {
+                out.iter_mut()
+                    .zip(before.iter().zip(&x[row(step)]))
                     .for_each(|(out, (&sum, &x))| *out = combine(sum, x));
+                before = out;
             }
         }
     });

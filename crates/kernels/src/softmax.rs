@@ -1,15 +1,20 @@
 //! Softmax and log-softmax over one axis.
 
-use crate::Context;
 use crate::context::SharedMut;
-use crate::fold::{LooseMax, fold};
+use crate::fold::{LooseMax, Sum, fold, fold_map};
 use crate::isa::dispatch;
 use crate::layout::{check_len, pieces};
-use crate::math::{EXP_COST, exp_nonpositive, log, log1p};
+use crate::math::{EXP_COST, exp_nonpositive, log1p};
+use crate::movement::Plane;
 use crate::simd::*;
+use crate::{Context, Isa};
 
 /// Exponentials are summed in blocks of this many terms a lane, to keep long sums accurate.
 const SUM_BLOCK: usize = 128;
+/// A sum below this has a single term of one, which would round away the rest of it before the logarithm.
+const SMALL_SUM: f32 = 1.5;
+/// Rows up to this long would leave most of their time to the sums across lanes, so each gets a lane instead.
+const SHORT_ROW: usize = 24;
 
 /// Softmax over the middle axis of `[outer, n, inner]`. As in NumPy, a line of nothing but minus infinity gives NaN.
 pub fn softmax(cx: &Context, shape: [usize; 3], x: &[f32], out: &mut [f32]) {
@@ -30,7 +35,11 @@ fn normalise<const LOG: bool>(cx: &Context, shape: [usize; 3], x: &[f32], out: &
     }
     if inner == 1 {
         return cx.for_each_part(out, n, n * EXP_COST, |items, out| {
-            dispatch!(cx.isa(), V => rows::<V, LOG>(&x[items.start * n..], n, out));
+            let x = &x[items.start * n..];
+            if n <= SHORT_ROW && outer >= MAX_LANES {
+                return short_rows::<LOG>(cx.isa(), x, n, out);
+            }
+            dispatch!(cx.isa(), V => rows::<V, LOG>(x, n, out));
         });
     }
     let lanes = cx.isa().lanes();
@@ -41,7 +50,7 @@ fn normalise<const LOG: bool>(cx: &Context, shape: [usize; 3], x: &[f32], out: &
             let start = item / bands * n * inner + first;
             let (x, out) = (x[start..].as_ptr(), out.at(start));
             // SAFETY: the band lies inside both tensors, and is this item's alone.
-            unsafe { dispatch!(cx.isa(), V => columns::<V, LOG>(x, out, n, inner, inner - first)) };
+            unsafe { band::<LOG>(cx.isa(), x, out, n, inner, inner - first) };
         }
     });
 }
@@ -51,14 +60,14 @@ fn rows<V: Vector, const LOG: bool>(x: &[f32], n: usize, out: &mut [f32]) {
     for (x, out) in x.chunks_exact(n).zip(out.chunks_exact_mut(n)) {
         let max = fold::<V, LooseMax>(x);
         out.copy_from_slice(x);
-        let sum = V::of(exponentiate::<V::Paired>(out, max));
-        let mut rest = V::of(0.0);
-        if LOG {
-            for_each_vector!(V, span in n => {
-                rest += below_one(V::load(&out[span.clone()])).first_or(span.len(), 0.0);
-            });
-        }
-        let total = if LOG { log_of_sum(sum, V::of(rest.reduce_sum())) } else { sum.recip() };
+        let sum = exponentiate::<V::Paired>(out, max);
+        let total = if !LOG {
+            sum.recip()
+        } else if sum < SMALL_SUM {
+            fold_map::<V, Sum>(out, below_one).ln_1p()
+        } else {
+            sum.ln()
+        };
         for_each_vector!(V, span in n => {
             let y = if LOG { V::load(&x[span.clone()]) - max - total } else { V::load(&out[span.clone()]) * total };
             y.store(&mut out[span]);
@@ -66,15 +75,28 @@ fn rows<V: Vector, const LOG: bool>(x: &[f32], n: usize, out: &mut [f32]) {
     }
 }
 
+/// Turns blocks of rows into columns and back.
+fn short_rows<const LOG: bool>(isa: Isa, x: &[f32], n: usize, out: &mut [f32]) {
+    const BLOCK: usize = 64;
+    let mut turned = [0.0; SHORT_ROW * BLOCK];
+    for (x, out) in x.chunks(n * BLOCK).zip(out.chunks_mut(n * BLOCK)) {
+        let (rows, turned, [pitch, block]) = (out.len() / n, turned.as_mut_ptr(), [n as isize, BLOCK as isize]);
+        // SAFETY: `x` and `out` hold `rows` rows of `n`, and `turned` has room for `n` rows of a whole block.
+        unsafe {
+            Plane { shape: [n, rows], from: x.as_ptr(), from_strides: [1, pitch], to: turned, to_strides: [block, 1] }
+                .copy(isa);
+            for first in (0..rows).step_by(isa.lanes()) {
+                band::<LOG>(isa, turned.add(first), turned.add(first), n, BLOCK, BLOCK - first);
+            }
+            let to = out.as_mut_ptr();
+            Plane { shape: [rows, n], from: turned, from_strides: [1, block], to, to_strides: [pitch, 1] }.copy(isa);
+        }
+    }
+}
+
 #[inline(always)]
 fn below_one<V: Vector>(power: V) -> V {
     power.simd_lt(V::of(1.0)).select(power, V::of(0.0))
-}
-
-/// A small sum has a single term of one, which would round away the `rest` where that is small.
-#[inline(always)]
-fn log_of_sum<V: Vector>(sum: V, rest: V) -> V {
-    sum.simd_lt(V::of(1.5)).select(log1p(rest), log(sum))
 }
 
 /// Replaces each value by `exp(value - max)`, and returns their sum.
@@ -97,7 +119,15 @@ pub(crate) fn exponentiate<V: Vector>(values: &mut [f32], max: f32) -> f32 {
 /// Normalises up to a vector's worth of neighbouring columns, each in a lane of its own.
 ///
 /// # Safety
-/// `n` rows of `min(width, LANES)` values, `pitch` apart, must be readable at `x` and writable at `out`.
+/// `n` rows of `min(width, LANES)` values, `pitch` apart, must be readable at `x` and writable at `out`, which may
+/// be the same place.
+unsafe fn band<const LOG: bool>(isa: Isa, x: *const f32, out: *mut f32, n: usize, pitch: usize, width: usize) {
+    // SAFETY: the caller vouches for the rows.
+    unsafe { dispatch!(isa, V => columns::<V, LOG>(x, out, n, pitch, width)) }
+}
+
+/// # Safety
+/// As for [`band`].
 #[inline(always)]
 unsafe fn columns<V: Vector, const LOG: bool>(x: *const f32, out: *mut f32, n: usize, pitch: usize, width: usize) {
     // SAFETY: every access is to the first `width` lanes of a row below `n`.
@@ -120,7 +150,7 @@ unsafe fn columns<V: Vector, const LOG: bool>(x: *const f32, out: *mut f32, n: u
             }
             total += sum;
         }
-        let total = if LOG { log_of_sum(total, rest) } else { total.recip() };
+        let total = if LOG { log1p(total.simd_lt(V::of(SMALL_SUM)).select(rest, total - 1.0)) } else { total.recip() };
         for row in 0..n {
             let y = V::read_up_to(out.add(row * pitch), width);
             (if LOG { y - total } else { y * total }).write_up_to(out.add(row * pitch), width);

@@ -4,6 +4,9 @@ use crate::Context;
 use crate::context::SharedMut;
 use crate::layout::check_len;
 
+/// Up to this many are kept in order as they come.
+const FEW: usize = 32;
+
 /// Finds the best `k` along the middle axis of `[outer, n, inner]`. NaN is the largest, and ties go to the first.
 #[derive(Clone, Copy, Debug)]
 pub struct TopK {
@@ -18,7 +21,7 @@ pub struct TopK {
 impl TopK {
     /// How many candidates gather before all but the best are dropped.
     fn room(&self) -> usize {
-        (2 * self.k).max(64)
+        2 * self.k
     }
 
     /// The scratch that [`run`](Self::run) needs on a pool of `threads`.
@@ -37,17 +40,12 @@ impl TopK {
             // SAFETY: no two tasks run with the same thread number at once.
             let kept = unsafe { scratch.slice(thread * room..(thread + 1) * room) };
             for (plane, column) in lines.map(|line| (line / inner, line % inner)) {
-                let (mut count, mut worst) = (0, u64::MAX);
-                for (index, &x) in x[plane * n * inner + column..].iter().step_by(inner).take(n).enumerate() {
-                    let rank = u64::from(self.rank(x)) << 32 | index as u64;
-                    if rank < worst {
-                        (kept[count], count) = (rank, count + 1);
-                        if count == room {
-                            (worst, count) = (*kept.select_nth_unstable(k - 1).1, k);
-                        }
-                    }
+                let line = &x[plane * n * inner + column..][..(n - 1) * inner + 1];
+                if k <= FEW {
+                    self.keep_few(line, &mut kept[..k])
+                } else {
+                    self.keep_many(line, kept)
                 }
-                kept[..count].sort_unstable();
                 for (place, &rank) in kept[..k].iter().enumerate() {
                     // SAFETY: each line has its own elements of the output, whose length was checked.
                     unsafe { out.at((plane * k + place) * inner + column).write((rank as u32).into()) };
@@ -56,12 +54,47 @@ impl TopK {
         });
     }
 
-    /// An integer that is smaller for a better element.
+    /// Fills `kept` with the best ranks, in order.
+    fn keep_few(&self, line: &[f32], kept: &mut [u64]) {
+        let ([_, n, step], sign) = (self.shape, if self.smallest { -1.0 } else { 1.0 });
+        kept.fill(u64::MAX);
+        // Nothing is at or below NaN, so all pass until there is a worst one to beat.
+        let mut bar = f32::NAN;
+        for index in 0..n {
+            let x = line[index * step];
+            if x * sign <= bar {
+                continue;
+            }
+            // Without branches, which would be guessed wrong.
+            let mut rank = self.rank(x, index);
+            kept.iter_mut().for_each(|place| (*place, rank) = (rank.min(*place), rank.max(*place)));
+            if index + 1 >= kept.len() {
+                bar = line[kept[kept.len() - 1] as u32 as usize * step] * sign;
+            }
+        }
+    }
+
+    /// Leaves the best ranks, in order, at the start of `kept`.
+    fn keep_many(&self, line: &[f32], kept: &mut [u64]) {
+        let (mut count, mut worst) = (0, u64::MAX);
+        for (index, &x) in line.iter().step_by(self.shape[2]).enumerate() {
+            let rank = self.rank(x, index);
+            if rank < worst {
+                (kept[count], count) = (rank, count + 1);
+                if count == kept.len() {
+                    (worst, count) = (*kept.select_nth_unstable(self.k - 1).1, self.k);
+                }
+            }
+        }
+        kept[..count].sort_unstable();
+    }
+
+    /// An integer that is smaller for a better element, and has its index in the low half.
     #[inline(always)]
-    fn rank(&self, x: f32) -> u32 {
+    fn rank(&self, x: f32, index: usize) -> u64 {
         // Adding zero makes the two zeros one.
         let bits = if x.is_nan() { i32::MAX as u32 } else { (x + 0.0).to_bits() };
         let ascending = bits ^ ((bits as i32 >> 31) as u32 | 1 << 31);
-        if self.smallest { ascending } else { !ascending }
+        u64::from(if self.smallest { ascending } else { !ascending }) << 32 | index as u64
     }
 }

@@ -75,7 +75,8 @@ impl WindowAxis {
         (start..end, Self { input: end - start, pad_before: self.pad_before.saturating_sub(top), ..own })
     }
 
-    fn span(&self) -> usize {
+    /// How much of the padded axis one window covers.
+    pub(crate) fn span(&self) -> usize {
         (self.kernel - 1) * self.dilation + 1
     }
 }

@@ -7,7 +7,7 @@ use std::time::Instant;
 use porcini_ir::{Graph, Name, Symbol, Type};
 use porcini_kernels::Exactness;
 use porcini_ops::{OpRegistry, Tensors};
-use porcini_tensor::{Buffer, Context, Result, Tensor, ensure};
+use porcini_tensor::{Buffer, Context, Recycler, Result, Tensor, ensure};
 use rustc_hash::FxHashMap;
 use smallvec::smallvec;
 
@@ -28,6 +28,8 @@ pub struct Executable {
     input_names: Vec<Name>,
     output_types: Vec<Type>,
     target: Target,
+    /// By slot, for those that are outputs. Other slots are freed as a run goes, which keeps its peak low.
+    recyclers: Vec<Option<Recycler>>,
     /// One for each run that has been under way at the same time.
     idle: Cache<Vec<Workspace>>,
 }
@@ -82,8 +84,15 @@ impl Executable {
         prepare::prepare(&mut graph, &target.ops)?;
         let stages = Stages::of(&graph, &target.ops)?;
         let program = schedule::schedule(&graph, &stages, select::select(&graph, &stages, &target)?, &target)?;
+        let mut recyclers = Vec::from_iter((0..program.slots).map(|_| None));
+        for exit in &program.outputs {
+            if let Place::Slot(slot) = exit.place {
+                recyclers[slot] = Some(Recycler::default());
+            }
+        }
         Ok(Self {
             program,
+            recyclers,
             symbols: stages.symbols,
             input_names: graph.inputs().iter().map(|&input| graph.name(input).cloned().unwrap_or_default()).collect(),
             output_types: graph.outputs().iter().map(|output| graph.ty(output.value).without_value()).collect(),
@@ -141,6 +150,7 @@ impl Executable {
             literals,
             slots: smallvec![None; *slots],
             symbols: smallvec![None; self.symbols.len()],
+            recyclers: &self.recyclers,
             spare: Vec::new(),
         };
         for ((entry, &tensor), name) in entries.iter().zip(inputs).zip(&self.input_names) {

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use porcini_ir::{Dim, Symbol, Type};
-use porcini_tensor::{DType, Result, Shape, Tensor, bail, ensure};
+use porcini_tensor::{DType, Recycler, Result, Shape, Tensor, bail, checked_len, ensure};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -14,6 +14,8 @@ pub(crate) struct Frame<'a> {
     pub(crate) literals: &'a [Tensor],
     pub(crate) slots: SmallVec<[Option<Cow<'a, Tensor>>; 8]>,
     pub(crate) symbols: SmallVec<[Option<usize>; 8]>,
+    /// By slot, for those that are outputs.
+    pub(crate) recyclers: &'a [Option<Recycler>],
     /// By slot, the caller's tensors whose memory may be used again. It is empty if there are none.
     pub(crate) spare: Vec<Option<&'a mut Option<Tensor>>>,
 }
@@ -86,7 +88,13 @@ impl<'a> Frame<'a> {
     pub(crate) fn memory_for(&mut self, slot: usize, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         let spare = self.spare.get_mut(slot).and_then(|spare| spare.as_mut()?.take());
         let fitting = spare.filter(|spare| spare.dtype() == dtype).and_then(|spare| spare.reshaped(shape).ok());
-        fitting.map_or_else(|| Tensor::zeros(dtype, shape), Ok)
+        match (fitting, &self.recyclers[slot]) {
+            (Some(spare), _) => Ok(spare),
+            (None, Some(recycler)) => {
+                Tensor::from_buffer(dtype, shape, recycler.buffer(checked_len(dtype, shape)? * dtype.size())?)
+            }
+            (None, None) => Tensor::zeros(dtype, shape),
+        }
     }
 
     /// Frees the tensors at those of these places that are slots.

@@ -1,7 +1,7 @@
 //! What this back end asks of a graph before it chooses kernels.
 
 use porcini_ir::{Graph, NodeId};
-use porcini_ops::builtin::{Attention, ReduceMax, ReduceMean, ReduceMin, ReduceProd, ReduceSum};
+use porcini_ops::builtin::{Attention, Conv, ReduceMax, ReduceMean, ReduceMin, ReduceProd, ReduceSum};
 use porcini_ops::{Expr, Op, OpRegistry};
 use porcini_tensor::{DType, Result};
 use porcini_transform::{Backend, Rewriter};
@@ -12,7 +12,7 @@ pub(crate) fn prepare(graph: &mut Graph, ops: &OpRegistry) -> Result<()> {
     porcini_transform::lower(
         graph,
         ops,
-        &Backend { keeps, rules: &[reduce_in_steps, merge_attention_batches], channels_last: true },
+        &Backend { keeps, rules: &[reduce_in_steps, merge_attention_batches, scale_channels], channels_last: true },
     )
 }
 
@@ -57,5 +57,20 @@ fn merge_attention_batches(rw: &mut Rewriter, id: NodeId) -> Option<Result<()>> 
         };
         let result = merged(query).apply_with(op.clone(), &[merged(key), merged(value), mask]);
         result.reshape(&[batches, result.sizes(1, i64::MAX)])
+    }))
+}
+
+/// A depthwise convolution of single pixels only scales each channel, which needs no particular layout.
+fn scale_channels(rw: &mut Rewriter, id: NodeId) -> Option<Result<()>> {
+    let (op, node) = (Conv::of(&rw[id]).filter(|op| !op.channels_last)?, rw[id].clone());
+    let shape = rw.ty(node.input(1)?).shape().filter(|shape| shape.iter().skip(1).all(|&size| size == 1))?;
+    let keeps_pixels = op.strides.iter().all(|&stride| stride == 1) && op.pads.iter().all(|&pad| pad == 0);
+    let channels = rw.ty(node.input(0)?).dims.as_ref()?.get(1)?.size()?;
+    (keeps_pixels && [shape[0], op.groups] == [channels; 2]).then_some(())?;
+    Some(rw.replace(id, |b| {
+        let by_channel =
+            |index| b.expr(node.input(index)).reshape(&[b.ints(&[&[-1], &vec![1; shape.len() - 2][..]].concat())]);
+        let scaled = b.expr(node.input(0)) * by_channel(1);
+        if node.input(2).is_some() { scaled + by_channel(2) } else { scaled }
     }))
 }

@@ -3,15 +3,41 @@
 use std::alloc::{self, Layout};
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
+use std::sync::{Arc, Mutex, Weak};
 
 use crate::{Result, error};
 
-/// Zeroed bytes that start on a cache line. Running out of memory is an error here, never an abort.
+/// Initialised bytes that start on a cache line. Running out of memory is an error here, never an abort.
 pub struct Buffer {
     allocation: NonNull<u8>,
     layout: Layout,
     start: usize,
     len: usize,
+    /// Where the memory goes when this is dropped.
+    recycler: Weak<Mutex<Option<Buffer>>>,
+}
+
+/// Keeps the last of its buffers to be dropped, so that the next need be neither zeroed nor faulted in.
+///
+/// Its lock is never waited for, since after a fork the holder may be gone.
+#[derive(Default)]
+pub struct Recycler(Arc<Mutex<Option<Buffer>>>);
+
+impl Recycler {
+    /// Below this, the allocator is as quick.
+    const MIN_LEN: usize = 16 << 10;
+
+    /// `len` bytes, which are zeros or what an earlier one of its buffers held.
+    pub fn buffer(&self, len: usize) -> Result<Buffer> {
+        if len < Self::MIN_LEN {
+            return Buffer::zeroed(len);
+        }
+        let kept = self.0.try_lock().ok().and_then(|mut kept| kept.take());
+        let fitting = kept.filter(|kept| (len..=len.saturating_mul(2)).contains(&(kept.layout.size() - Buffer::ALIGN)));
+        let mut buffer = fitting.map_or_else(|| Buffer::zeroed(len), Ok)?;
+        (buffer.len, buffer.recycler) = (len, Arc::downgrade(&self.0));
+        Ok(buffer)
+    }
 }
 
 // SAFETY: a buffer owns its allocation alone, as a `Box<[u8]>` does.
@@ -31,7 +57,7 @@ impl Buffer {
         // SAFETY: the layout's size is at least `ALIGN`, so it is not zero.
         let allocation = NonNull::new(unsafe { alloc::alloc_zeroed(layout) }).ok_or_else(out_of_memory)?;
         let start = allocation.addr().get().wrapping_neg() % Self::ALIGN;
-        let mut buffer = Self { allocation, layout, start, len };
+        let mut buffer = Self { allocation, layout, start, len, recycler: Weak::new() };
         prefer_huge_pages(&mut buffer);
         Ok(buffer)
     }
@@ -83,7 +109,36 @@ impl DerefMut for Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
+        if let Some(recycler) = self.recycler.upgrade()
+            && let Ok(mut kept) = recycler.try_lock()
+        {
+            *kept = Some(Self { recycler: Weak::new(), ..*self });
+            return;
+        }
         // SAFETY: `zeroed` made this allocation with this layout.
         unsafe { alloc::dealloc(self.allocation.as_ptr(), self.layout) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_dropped_buffer_of_about_the_right_size_is_used_again() {
+        let (recycler, len) = (Recycler::default(), 4 * Recycler::MIN_LEN);
+        let marked = |len, mark| {
+            let mut buffer = recycler.buffer(len).unwrap();
+            assert_eq!(buffer.len(), len);
+            (std::mem::replace(&mut buffer[0], mark), buffer)
+        };
+        let (_, live) = marked(len, 1);
+        assert_eq!(marked(len, 2).0, 0);
+        assert_eq!(marked(len - 1, 3).0, 2);
+        assert_eq!(marked(len, 4).0, 3);
+        assert_eq!(marked(len + 1, 5).0, 0);
+        assert_eq!(marked(len / 3, 6).0, 0);
+        drop(recycler);
+        assert_eq!(live[0], 1);
     }
 }

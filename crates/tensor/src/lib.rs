@@ -15,7 +15,7 @@ mod saved;
 mod tensor;
 mod writer;
 
-pub use buffer::Buffer;
+pub use buffer::{Buffer, Recycler};
 pub use dtype::{DType, Element};
 pub use error::{Context, Error, ErrorKind, Result};
 pub use file::FileBytes;

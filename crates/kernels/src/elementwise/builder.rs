@@ -1,7 +1,7 @@
 //! Builds a [`Program`], dropping what is unused and sharing registers between values.
 
 use super::machine::MAX_REGISTERS;
-use super::{BinaryOp, Instruction, Operand, Program, Step, UnaryOp};
+use super::{BinaryOp, Instruction, Operand, Program, Step, TernaryOp, UnaryOp};
 use crate::simd::MAX_LANES;
 
 /// A value in the [`ProgramBuilder`] that made it.
@@ -63,7 +63,7 @@ impl ProgramBuilder {
 
     /// `if_true` where `condition` is not zero, and `if_false` elsewhere.
     pub fn select(&mut self, condition: Value, if_true: Value, if_false: Value) -> Value {
-        self.push(Node::Step(Step::Select([condition, if_true, if_false])))
+        self.push(Node::Step(Step::Ternary(TernaryOp::Select, [condition, if_true, if_false])))
     }
 
     /// The program that computes `result`.
@@ -72,6 +72,7 @@ impl ProgramBuilder {
         if matches!(self.nodes[result.0], Node::Constant(_) | Node::Step(Step::Load(_))) {
             result = self.push(Node::Step(Step::Copy(result)));
         }
+        self.merge_steps(result);
         let mut uses = self.count_uses(result);
         let mut program = Program { instructions: Vec::new(), constants: Vec::new(), registers: 0, inputs: 0, cost: 0 };
         let mut places = vec![Operand::Constant(0); self.nodes.len()];
@@ -106,6 +107,34 @@ impl ProgramBuilder {
         Value(self.nodes.len() - 1)
     }
 
+    /// Makes one pass over a chunk out of the commonest runs of several.
+    fn merge_steps(&mut self, result: Value) {
+        let uses = self.count_uses(result);
+        for index in 0..self.nodes.len() {
+            let private = |Value(at): Value| match self.nodes[at] {
+                Node::Step(Step::Binary(op, operands)) if uses[at] == 1 => Some((op, operands)),
+                _ => None,
+            };
+            let (op, operands) = match self.nodes[index] {
+                Node::Step(Step::Binary(BinaryOp::Add, [x, y])) => match (private(x), private(y)) {
+                    (Some((BinaryOp::Mul, [a, b])), _) => (TernaryOp::MulAdd, [a, b, y]),
+                    (_, Some((BinaryOp::Mul, [a, b]))) => (TernaryOp::MulAdd, [a, b, x]),
+                    _ => continue,
+                },
+                Node::Step(Step::Ternary(TernaryOp::Select, [test, scaled, x])) => {
+                    match (private(test), private(scaled)) {
+                        (Some((BinaryOp::Less, [a, bound])), Some((BinaryOp::Mul, [b, slope]))) if [a, b] == [x; 2] => {
+                            (TernaryOp::ScaleBelow, [x, bound, slope])
+                        }
+                        _ => continue,
+                    }
+                }
+                _ => continue,
+            };
+            self.nodes[index] = Node::Step(Step::Ternary(op, operands));
+        }
+    }
+
     /// How often each value is read on the way to `result`.
     fn count_uses(&self, result: Value) -> Vec<usize> {
         let mut uses = vec![0; self.nodes.len()];
@@ -126,7 +155,7 @@ impl Program {
             Step::Load(input) => self.inputs = self.inputs.max(input + 1),
             Step::Unary(op, _) => self.cost += op.cost(),
             Step::Binary(op, _) => self.cost += op.cost(),
-            Step::Copy(_) | Step::Select(_) => self.cost += 1,
+            Step::Copy(_) | Step::Ternary(..) => self.cost += 1,
         }
         self.instructions.push(instruction);
     }
@@ -139,7 +168,7 @@ impl<T> Step<T> {
             Self::Copy(x) => Step::Copy(f(x)),
             Self::Unary(op, x) => Step::Unary(op, f(x)),
             Self::Binary(op, operands) => Step::Binary(op, operands.map(f)),
-            Self::Select(operands) => Step::Select(operands.map(f)),
+            Self::Ternary(op, operands) => Step::Ternary(op, operands.map(f)),
         }
     }
 }

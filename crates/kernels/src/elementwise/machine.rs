@@ -12,7 +12,6 @@ use super::ops::{self, Pass, Stream};
 use super::{Data, Instruction, Operand, Program, Source, Step};
 use crate::context::SharedMut;
 use crate::isa::dispatch;
-use crate::layout::pieces;
 use crate::simd::{MAX_LANES, ROUNDER, Vector};
 use crate::{IntegerType, Isa};
 
@@ -53,12 +52,17 @@ impl Program {
             sink,
             workspace: workspace.0.as_mut_ptr().cast(),
             pitch,
-            contents: [ptr::null(); MAX_REGISTERS],
+            contents: [MaybeUninit::uninit(); MAX_REGISTERS],
         };
-        dispatch!(isa, V => for chunk in pieces(range.clone(), pitch - MAX_LANES) {
-            let offset = offset + (chunk.start - range.start);
+        // A chunk that stays within one run of a broadcast input can read it where it lies.
+        let run = sources.iter().filter_map(Source::long_run).min();
+        let mut start = range.start;
+        dispatch!(isa, V => while start < range.end {
+            let room = run.map_or(pitch, |run| run - start % run).min(pitch - MAX_LANES);
+            let chunk = start..range.end.min(start + room);
             // SAFETY: the chunk fits a register, and is part of what the caller vouches for.
-            unsafe { machine.run::<V>(chunk, offset) };
+            unsafe { machine.run::<V>(chunk.clone(), offset + (start - range.start)) };
+            start = chunk.end;
         });
     }
 }
@@ -70,7 +74,7 @@ struct Machine<'a> {
     workspace: *mut f32,
     pitch: usize,
     /// Where each register's values are: in its own buffer, or still in an input that needed no copy.
-    contents: [*const f32; MAX_REGISTERS],
+    contents: [MaybeUninit<Stream>; MAX_REGISTERS],
 }
 
 impl Machine<'_> {
@@ -94,7 +98,8 @@ impl Machine<'_> {
                 };
                 match step {
                     Step::Load(input) => {
-                        self.contents[target] = self.load::<V>(&self.sources[input], chunk.clone(), offset, result);
+                        let loaded = self.load::<V>(&self.sources[input], chunk.clone(), offset, result);
+                        self.contents[target].write(loaded);
                         continue;
                     }
                     Step::Copy(x) => ops::copy::<V>(Pass::new(self.streams([x]), result, padded)),
@@ -102,9 +107,11 @@ impl Machine<'_> {
                     Step::Binary(op, operands) => {
                         ops::binary::<V>(op, Pass::new(self.streams(operands), result, padded))
                     }
-                    Step::Select(operands) => ops::select::<V>(Pass::new(self.streams(operands), result, padded)),
+                    Step::Ternary(op, operands) => {
+                        ops::ternary::<V>(op, Pass::new(self.streams(operands), result, padded))
+                    }
                 }
-                self.contents[target] = result;
+                self.contents[target].write(Stream::chunk(result));
             }
             match self.sink {
                 Sink::F32(_) if len == padded => {}
@@ -125,14 +132,17 @@ impl Machine<'_> {
     /// # Safety
     /// As for [`run`](Self::run), and `buffer` must be a register's.
     #[inline(always)]
-    unsafe fn load<V: Vector>(
-        &self,
-        source: &Source,
-        chunk: Range<usize>,
-        offset: usize,
-        buffer: *mut f32,
-    ) -> *const f32 {
+    unsafe fn load<V: Vector>(&self, source: &Source, chunk: Range<usize>, offset: usize, buffer: *mut f32) -> Stream {
         let len = chunk.len();
+        if let Some(value) = source.only_value(chunk.clone()) {
+            // SAFETY: there is a vector's room after the longest chunk.
+            unsafe {
+                // An operation may write its result over the start of an operand's buffer.
+                let spare = buffer.add(self.pitch - MAX_LANES);
+                spare.cast::<[f32; MAX_LANES]>().write([value; MAX_LANES]);
+                return Stream::constant(spare);
+            }
+        }
         let in_place = match (source.data, self.sink) {
             (Data::Output, Sink::F32(out)) => Some(out.at(offset).cast_const()),
             (Data::Output, _) => panic!("a program can read only an f32 output"),
@@ -141,7 +151,7 @@ impl Machine<'_> {
         // SAFETY: `in_place` points to `len` values, and the buffer holds `pitch`, which is at least a vector more.
         unsafe {
             match in_place {
-                Some(values) if len.is_multiple_of(MAX_LANES) => return values,
+                Some(values) if len.is_multiple_of(MAX_LANES) => return Stream::chunk(values),
                 // In whole vectors, which the next operation can read without waiting for smaller stores to land.
                 Some(values) => {
                     for at in (0..len.next_multiple_of(MAX_LANES)).step_by(V::LANES) {
@@ -149,20 +159,23 @@ impl Machine<'_> {
                         if lanes == 0 { V::of(0.0) } else { V::read_up_to(values.add(at), lanes) }
                             .write(buffer.add(at));
                     }
-                    return buffer;
+                    return Stream::chunk(buffer);
                 }
                 None => source.gather::<V>(chunk, slice::from_raw_parts_mut(buffer.cast(), self.pitch)),
             }
             buffer.add(len).write_bytes(0, MAX_LANES);
         }
-        buffer
+        Stream::chunk(buffer)
     }
 
+    /// # Safety
+    /// The registers must have been loaded or computed.
     #[inline(always)]
-    fn streams<const N: usize>(&self, operands: [Operand; N]) -> [Stream; N] {
+    unsafe fn streams<const N: usize>(&self, operands: [Operand; N]) -> [Stream; N] {
         operands.map(|operand| match operand {
-            Operand::Register(register) => Stream::chunk(self.contents[register]),
-            Operand::Constant(constant) => Stream::constant(&self.program.constants[constant]),
+            // SAFETY: the caller vouches for the register.
+            Operand::Register(register) => unsafe { self.contents[register].assume_init() },
+            Operand::Constant(constant) => Stream::constant(self.program.constants[constant].as_ptr()),
         })
     }
 }

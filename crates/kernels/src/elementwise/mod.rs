@@ -13,6 +13,7 @@ pub(crate) use machine::Sink;
 pub use ops::{BinaryOp, UnaryOp};
 pub(crate) use source::Source;
 
+use self::ops::TernaryOp;
 use crate::context::SharedMut;
 use crate::layout::{Axes, broadcast, check_len, volume};
 use crate::simd::MAX_LANES;
@@ -47,7 +48,7 @@ enum Step<T> {
     Copy(T),
     Unary(UnaryOp, T),
     Binary(BinaryOp, [T; 2]),
-    Select([T; 3]),
+    Ternary(TernaryOp, [T; 3]),
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -124,6 +124,17 @@ pub enum BinaryOp {
     Each(fn(f32, f32) -> f32),
 }
 
+/// An operation on three values. All but the first stand for several others, and round exactly as those do.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum TernaryOp {
+    /// `b` where `a` is not zero, and `c` elsewhere.
+    Select,
+    /// `a * b + c`
+    MulAdd,
+    /// `a * c` where `a < b`, and `a` elsewhere.
+    ScaleBelow,
+}
+
 /// An operand as a loop sees it: a chunk of values, or one vector that stands for them all.
 #[derive(Clone, Copy)]
 pub(super) struct Stream {
@@ -137,8 +148,9 @@ impl Stream {
         Self { start, advance: usize::MAX }
     }
 
-    pub(super) fn constant(lanes: &[f32; MAX_LANES]) -> Self {
-        Self { start: lanes.as_ptr(), advance: 0 }
+    /// `start` points to [`MAX_LANES`] copies of the value.
+    pub(super) fn constant(start: *const f32) -> Self {
+        Self { start, advance: 0 }
     }
 }
 
@@ -254,11 +266,13 @@ pub(super) fn binary<V: Vector>(op: BinaryOp, pass: Pass<2>) {
 }
 
 #[inline(always)]
-pub(super) fn select<V: Vector>(pass: Pass<3>) {
-    pass.map::<V>(
-        #[inline(always)]
-        |[condition, if_true, if_false]| is_zero(condition).select(if_false, if_true),
-    );
+pub(super) fn ternary<V: Vector>(op: TernaryOp, pass: Pass<3>) {
+    use TernaryOp::*;
+    loops!(pass, op, [a, b, c], {
+        Select => is_zero(a).select(c, b),
+        MulAdd => a * b + c,
+        ScaleBelow => a.simd_lt(b).select(a * c, a),
+    });
 }
 
 #[inline(always)]

@@ -30,6 +30,19 @@ impl Source<'_> {
         }
     }
 
+    /// The length of its innermost runs, if it has several and they are worth a chunk each. A ragged chunk is copied.
+    pub(super) fn long_run(&self) -> Option<usize> {
+        let (Data::F32(_), &[.., _, (len, _)]) = (self.data, &*self.axes) else { return None };
+        (len >= if len.is_multiple_of(MAX_LANES) { 192 } else { 2048 }).then_some(len)
+    }
+
+    /// The float that stands for all of `range`, if one does.
+    #[inline(always)]
+    pub(super) fn only_value(&self, range: Range<usize>) -> Option<f32> {
+        let (Data::F32(data), &[.., (size, 0)]) = (self.data, &*self.axes) else { return None };
+        (range.start % size + range.len() <= size).then(|| data[offset_of(&self.axes, range.start)])
+    }
+
     /// Writes the elements of `range` to the start of `buffer`, which has a vector's room to spare after them.
     #[inline(always)]
     pub(super) fn gather<V: Vector>(&self, range: Range<usize>, buffer: &mut [MaybeUninit<f32>]) {

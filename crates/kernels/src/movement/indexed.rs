@@ -1,8 +1,13 @@
 //! Gathering and scattering at indices that differ from place to place.
 
+use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::gather::position;
-use super::{IndexOutOfRange, Indices};
-use crate::layout::{for_each_offset, points};
+use super::{BYTES_PER_COST, IndexOutOfRange, Indices};
+use crate::Context;
+use crate::layout::{offset_of, points};
 
 /// Which runs of a tensor's bytes some indices address. Each `(size, stride)` counts elements.
 #[derive(Clone, Copy, Debug)]
@@ -20,61 +25,69 @@ pub struct Addressing<'a> {
 }
 
 impl Addressing<'_> {
-    /// Copies the addressed runs of `x`, in order, to `out`.
-    pub fn gather(&self, x: &[u8], out: &mut [u8]) -> Result<(), IndexOutOfRange> {
-        self.for_each(|listed, addressed, len| copy_run(&x[addressed..], &mut out[listed..], len))
+    /// Copies the addressed runs of `x`, in order, to `out`. The fault is that of the first index that has one.
+    pub fn gather(&self, cx: &Context, x: &[u8], out: &mut [u8]) -> Result<(), IndexOutOfRange> {
+        let (len, has_failed) = (self.run * self.element_size, AtomicBool::new(false));
+        cx.for_each_part(out, len, len / BYTES_PER_COST + 4, |places, out| {
+            let first = places.start * len;
+            let copy = |listed, addressed, len| copy_run(&x[addressed..], &mut out[listed - first..], len);
+            has_failed.fetch_or(self.for_each(places, copy).is_err(), Relaxed);
+        });
+        if has_failed.into_inner() { self.for_each(self.all(), |_, _, _| {}) } else { Ok(()) }
+    }
+
+    fn all(&self) -> Range<usize> {
+        0..points(self.places)
     }
 
     /// Copies `updates`, in order, over the addressed runs of `out`.
     pub fn scatter(&self, updates: &[u8], out: &mut [u8]) -> Result<(), IndexOutOfRange> {
-        self.for_each(|listed, addressed, len| copy_run(&updates[listed..], &mut out[addressed..], len))
+        self.for_each(self.all(), |listed, addressed, len| copy_run(&updates[listed..], &mut out[addressed..], len))
     }
 
     /// Adds `updates`, in order, to the addressed runs of `out`.
     pub fn scatter_add(&self, updates: &[f32], out: &mut [f32]) -> Result<(), IndexOutOfRange> {
-        Self { element_size: 1, ..*self }.for_each(|listed, addressed, len| {
+        Self { element_size: 1, ..*self }.for_each(self.all(), |listed, addressed, len| {
             out[addressed..][..len].iter_mut().zip(&updates[listed..]).for_each(|(sum, update)| *sum += update);
         })
     }
 
     /// Calls `visit` with where each run lies in the list of runs and in the tensor, and its length, all in bytes.
-    fn for_each(&self, visit: impl FnMut(usize, usize, usize)) -> Result<(), IndexOutOfRange> {
+    fn for_each(&self, places: Range<usize>, visit: impl FnMut(usize, usize, usize)) -> Result<(), IndexOutOfRange> {
         match self.indices {
-            Indices::I32(indices) => self.walk(indices, visit),
-            Indices::I64(indices) => self.walk(indices, visit),
+            Indices::I32(indices) => self.walk(indices, places, visit),
+            Indices::I64(indices) => self.walk(indices, places, visit),
         }
     }
 
     fn walk<I: Copy + Into<i64>>(
         &self,
         indices: &[I],
+        places: Range<usize>,
         mut visit: impl FnMut(usize, usize, usize),
     ) -> Result<(), IndexOutOfRange> {
         let (Self { element_size, axes, .. }, len) = (*self, self.run * self.element_size);
-        let (&(count, step), lines) = self.places.split_last().unwrap_or((&(1, 0), &[]));
-        let (mut place, mut outcome) = (0, Ok(()));
-        let mut line = |start: usize| {
-            let first = place;
-            place += count;
+        let (&(count, step), mut first) = (self.places.last().unwrap_or(&(1, 0)), places.start);
+        while first < places.end {
+            let (start, line) = (offset_of(self.places, first), first..places.end.min(first + count - first % count));
             // One axis is by far the commonest, and has a loop of its own.
             if let [(size, stride)] = *axes {
-                for (at, &index) in indices[first..][..count].iter().enumerate() {
+                for (at, &index) in indices[line.clone()].iter().enumerate() {
                     let offset = start + at * step + position(index.into(), size)? * stride;
                     visit((first + at) * len, offset * element_size, len);
                 }
-                return Ok(());
-            }
-            for at in 0..count {
-                let mut offset = start + at * step;
-                for (&index, &(size, stride)) in indices[(first + at) * axes.len()..].iter().zip(axes) {
-                    offset += position(index.into(), size)? * stride;
+            } else {
+                for at in 0..line.len() {
+                    let mut offset = start + at * step;
+                    for (&index, &(size, stride)) in indices[(first + at) * axes.len()..].iter().zip(axes) {
+                        offset += position(index.into(), size)? * stride;
+                    }
+                    visit((first + at) * len, offset * element_size, len);
                 }
-                visit((first + at) * len, offset * element_size, len);
             }
-            Ok(())
-        };
-        for_each_offset(lines, 0..points(lines), |start| outcome = outcome.and_then(|()| line(start)));
-        outcome
+            first = line.end;
+        }
+        Ok(())
     }
 }
 

@@ -35,6 +35,7 @@ impl<T: Copy> Plane<T> {
                         to.cast::<u8>().copy_from_nonoverlapping(from.cast(), columns * size_of::<T>());
                     }
                 }
+                ([_, 1], [_, 1]) if columns * size_of::<T>() >= 16 => self.copy_in_sixteens(),
                 // Restating the strides makes them constants, and so the loop a vectorised fill.
                 ([from, 0], [to, 1]) => Self { from_strides: [from, 0], to_strides: [to, 1], ..self }.each(),
                 ([1, _], _) if is_dense && columns == 2 => dispatch!(isa, _V => self.interleave(2)),
@@ -80,6 +81,21 @@ impl<T: Copy> Plane<T> {
                 let (from, to) = self.at(row, column);
                 // SAFETY: the element is in the plane.
                 unsafe { to.write_unaligned(from.read_unaligned()) };
+            }
+        }
+    }
+
+    /// Copies each row as three pieces of sixteen bytes, which may overlap.
+    ///
+    /// # Safety
+    /// As for [`copy`](Self::copy), and the rows must be contiguous on both sides, and from 16 to 48 bytes long.
+    unsafe fn copy_in_sixteens(self) {
+        let last = self.shape[1] * size_of::<T>() - 16;
+        for row in 0..self.shape[0] {
+            let (from, to) = self.at(row, 0);
+            for at in [0, last / 2, last] {
+                // SAFETY: the piece lies within the row.
+                unsafe { to.cast::<u8>().add(at).copy_from_nonoverlapping(from.cast::<u8>().add(at), 16) };
             }
         }
     }

@@ -100,14 +100,17 @@ impl StridedCopy<'_> {
 
         let dst = SharedMut::new(dst);
         cx.for_each_range(outer.iter().map(|dim| dim.size).product(), piece * slice_cost, |items, _| {
-            for item in items {
-                let (mut from, mut to, mut rest) = (self.src_offset as isize, self.dst_offset as isize, item);
-                for dim in outer.iter().rev() {
-                    let step = (rest % dim.size) as isize;
-                    (from, to, rest) = (from + step * dim.from, to + step * dim.to, rest / dim.size);
-                }
+            // Planes may be tiny, so only the first is found by dividing.
+            let (mut from, mut to, mut rest) = (self.src_offset as isize, self.dst_offset as isize, items.start);
+            let mut index = SmallVec::<[usize; 8]>::from_elem(0, outer.len());
+            for (dim, step) in outer.iter().zip(&mut index).rev() {
+                (*step, rest) = (rest % dim.size, rest / dim.size);
+                (from, to) = (from + *step as isize * dim.from, to + *step as isize * dim.to);
+            }
+            let (outer, index) = (&outer[..], &mut index[..]);
+            for _ in items {
                 let mut shape = shape;
-                shape[side] = piece.min(cut.size - item % pieces * piece);
+                shape[side] = piece.min(cut.size - index[outer.len() - 1] * piece);
                 let plane = Plane {
                     shape,
                     from: src.as_ptr().cast::<T>().wrapping_offset(from),
@@ -117,6 +120,13 @@ impl StridedCopy<'_> {
                 };
                 // SAFETY: `check` showed that all elements are in bounds, and that no two share a destination.
                 unsafe { plane.copy(cx.isa()) };
+                for (dim, step) in outer.iter().zip(&mut *index).rev() {
+                    (*step, from, to) = (*step + 1, from + dim.from, to + dim.to);
+                    if *step < dim.size {
+                        break;
+                    }
+                    (*step, from, to) = (0, from - dim.size as isize * dim.from, to - dim.size as isize * dim.to);
+                }
             }
         });
     }

@@ -1,7 +1,7 @@
 //! The ways to multiply bytes exactly, and the choice between them.
 //!
-//! With VNNI or Arm's dot products there is one. AVX2's byte product adds pairs in 16 bits and saturates, so it has several ways around that,
-//! and which is quickest depends on the weights.
+//! With VNNI or Arm's dot products there is one. AVX2's byte product adds pairs in 16 bits and saturates, so it has
+//! several ways around that, and which is quickest depends on the weights.
 
 use super::Quantised;
 use crate::Isa;

@@ -80,8 +80,7 @@ impl<'a> Patches<'a> {
         dispatch!(isa, V => {
             match in_place {
                 Some(bytes) if flip == 0 && !matches!(form, Form::Pairs | Form::CappedRuns) => return Gathered { bytes, pitch, excess: &[] },
-                Some(_) if form == Form::Pairs => {}
-                Some(_) if form == Form::CappedRuns => {}
+                Some(_) if matches!(form, Form::Pairs | Form::CappedRuns) => {}
                 Some(bytes) => copy_flipped::<V>(bytes, flip, &mut dense[..len]),
                 None => self.copy::<V>(origin, rows, dense, pitch),
             }

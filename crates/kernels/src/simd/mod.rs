@@ -2,18 +2,20 @@
 
 #[cfg(target_arch = "aarch64")]
 mod arm;
+#[cfg(any(test, not(target_arch = "aarch64")))]
+mod baseline;
+mod hints;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
 #[cfg(target_arch = "aarch64")]
 pub(crate) use arm::PortableVector;
-#[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
-use fearless_simd::Fallback as Baseline;
-#[cfg(all(test, target_arch = "aarch64"))]
-use fearless_simd::Neon as Baseline;
-#[cfg(target_arch = "x86_64")]
-use fearless_simd::Sse2 as Baseline;
+#[cfg(not(target_arch = "aarch64"))]
+pub(crate) use baseline::PortableVector;
+#[cfg(test)]
+pub(crate) use baseline::WideVector;
 pub(crate) use fearless_simd::prelude::*;
+pub(crate) use hints::{opaque, prefetch};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use x86::{Avx2Vector, Avx512Vector};
 
@@ -329,80 +331,3 @@ macro_rules! for_each_vector {
     }};
 }
 pub(crate) use for_each_vector;
-
-/// Returns `value`, but hides it from the optimiser, at no cost at run time.
-///
-/// Given an index that steps evenly through an unrolled loop, LLVM keeps a base address for every row at every step,
-/// and spills most of them.
-#[inline(always)]
-#[allow(unused_mut, reason = "only some architectures have the barrier")]
-pub(crate) fn opaque(mut value: usize) -> usize {
-    #[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
-    // SAFETY: the assembly is only a comment.
-    unsafe {
-        std::arch::asm!("/* {} */", inout(reg) value, options(pure, nomem, nostack, preserves_flags));
-    }
-    value
-}
-
-/// Asks for the cache line at `address`, which may be anywhere, to be brought into L2.
-#[inline(always)]
-pub(crate) fn prefetch<T>(address: *const T) {
-    #[cfg(target_arch = "x86_64")]
-    // SAFETY: a prefetch never faults, and SSE is part of x86-64.
-    unsafe {
-        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(address.cast());
-    }
-    #[cfg(target_arch = "aarch64")]
-    // SAFETY: a prefetch never faults.
-    unsafe {
-        std::arch::asm!("prfm pldl2keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
-    }
-    let _ = address;
-}
-
-#[cfg(not(target_arch = "aarch64"))]
-pub(crate) type PortableVector = fearless_simd::f32x4<Baseline>;
-
-#[cfg(not(target_arch = "aarch64"))]
-impl Vector for PortableVector {
-    type Level = Baseline;
-    type Words = fearless_simd::u32x4<Baseline>;
-    type Ints = fearless_simd::i32x4<Baseline>;
-    type Paired = Self;
-
-    #[inline(always)]
-    fn level() -> Baseline {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: SSE2 is part of x86-64.
-        return unsafe { Baseline::assume_supported() };
-        #[cfg(not(target_arch = "x86_64"))]
-        Baseline::new()
-    }
-
-    #[cfg(target_arch = "x86_64")]
-    #[inline(always)]
-    fn add_pair_products<const FUSED: bool>(self, a: Self, b: Self) -> Self {
-        use std::arch::x86_64::*;
-        // SAFETY: SSE2 is part of x86-64.
-        unsafe {
-            let [sum, a, b] = [self, a, b].map(|x| _mm_castps_si128(x.into()));
-            _mm_castsi128_ps(_mm_add_epi32(sum, _mm_madd_epi16(a, b))).simd_into(Self::level())
-        }
-    }
-}
-
-#[cfg(test)]
-pub(crate) type WideVector = fearless_simd::f32x16<Baseline>;
-
-#[cfg(test)]
-impl Vector for WideVector {
-    type Level = Baseline;
-    type Words = fearless_simd::u32x16<Baseline>;
-    type Ints = fearless_simd::i32x16<Baseline>;
-    type Paired = Self;
-
-    fn level() -> Baseline {
-        PortableVector::level()
-    }
-}

@@ -4,7 +4,8 @@ use super::*;
 use crate::*;
 
 fn random_shape(rng: &mut Rng) -> [usize; 3] {
-    [pick(rng, &[0, 1, 2, 9]), pick(rng, &[0, 1, 3, 8, 16, 37, 64, 300, 1100]), pick(rng, &[0, 1, 1, 1, 3, 16, 70])]
+    let (n, inner) = (pick(rng, &[0, 1, 3, 8, 16, 37, 64, 300, 1100]), pick(rng, &[0, 1, 1, 1, 3, 16, 70]));
+    [pick(rng, &[0, 1, 2, 9, if n * inner < 40 { 150 } else { 3 }]), n, inner]
 }
 
 /// The values along the middle axis, for each outer and inner position.
@@ -68,10 +69,12 @@ fn reductions() {
         let shape = random_shape(rng);
         let x: Vec<_> = spiked_noise(rng, shape.iter().product()).iter().map(|x| 1.0 + x / 8.0).collect();
         let lines = lines(shape, &x);
-        for reduction in [Sum, Mean, Max, Min, Product] {
+        for reduction in [Sum, Mean, SumOfSquares, MeanOfSquares, Max, Min, Product] {
             let fold = |line: &Vec<f64>| match reduction {
                 Sum => line.iter().sum(),
                 Mean => line.iter().sum::<f64>() / line.len() as f64,
+                SumOfSquares => line.iter().map(|x| x * x).sum(),
+                MeanOfSquares => line.iter().map(|x| x * x).sum::<f64>() / line.len() as f64,
                 Max => line.iter().copied().fold(f64::NEG_INFINITY, nan_max),
                 Min => line.iter().copied().fold(f64::INFINITY, nan_min),
                 Product => line.iter().product(),
@@ -94,4 +97,37 @@ fn long_sums_stay_accurate() {
         reduce(&machine.cx(), Reduction::Sum, [1, n, inner], &x, &mut out);
         machine.assert_close(&out, &vec![f64::from(x[0]) * n as f64; inner], 3e-6, inner);
     }
+}
+
+#[test]
+fn positions_of_extremes() {
+    for_each_seed(300, |rng, machines| {
+        let (shape @ [outer, n, inner], [smallest, last]) = (random_shape(rng), [rng.bool(), rng.bool()]);
+        if n == 0 {
+            return;
+        }
+        // Few distinct values, so that there are ties.
+        let steps = pick(rng, &[1.0, 50.0, 1e6]);
+        let x: Vec<_> = spiked_noise(rng, outer * n * inner).iter().map(|x| (x * steps).round()).collect();
+        let order = |a: f64, b: f64| a.partial_cmp(&b).unwrap_or(a.is_nan().cmp(&b.is_nan()));
+        let (lines, sign, k) = (lines(shape, &x), if smallest { -1.0 } else { 1.0 }, pick(rng, &[1, 5, 40, n]).min(n));
+        let extreme = |line: &Vec<f64>| {
+            let tie = |a: &usize, b: &usize| if last { a.cmp(b) } else { b.cmp(a) };
+            (0..n).max_by(|a, b| order(line[*a] * sign, line[*b] * sign).then(tie(a, b))).unwrap() as i64
+        };
+        let mut best = vec![0; outer * k * inner];
+        for (at, line) in lines.iter().enumerate() {
+            let mut sorted = Vec::from_iter(0..n);
+            sorted.sort_by(|&a, &b| if smallest { order(line[a], line[b]) } else { order(line[b], line[a]) });
+            (0..k).for_each(|i| best[(at / inner * k + i) * inner + at % inner] = sorted[i] as i64);
+        }
+        for machine in machines {
+            let mut out = vec![-1; lines.len()];
+            ArgMax { shape, smallest, last }.run(&machine.cx(), &x, &mut out);
+            assert_eq!(out, Vec::from_iter(lines.iter().map(extreme)), "{shape:?}");
+            let (top, mut out) = (TopK { shape, k, smallest }, vec![-1; best.len()]);
+            machine.with_scratch(top.scratch_bytes(machine.pool.threads()), |cx| top.run(cx, &x, &mut out));
+            assert_eq!(out, best, "{top:?}");
+        }
+    });
 }

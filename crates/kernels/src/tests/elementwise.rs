@@ -158,7 +158,8 @@ fn binary_operations() {
 
 #[test]
 fn random_programs_over_broadcast_inputs() {
-    let shapes: [&[usize]; 9] = [
+    let shapes: [&[usize]; 10] = [
+        &[3, 2101],
         &[],
         &[3, 0],
         &[1000],
@@ -192,7 +193,20 @@ fn random_programs_over_broadcast_inputs() {
             let [(x, xs), (y, ys), (z, zs)] =
                 [nodes.len() - 1, rng.usize(..nodes.len()), rng.usize(..nodes.len())].map(|i| &nodes[i]);
             let op = pick(rng, &[BinaryOp::Add, BinaryOp::Sub, BinaryOp::Max]);
-            nodes.push(match rng.u8(..5) {
+            nodes.push(match rng.u8(..7) {
+                2 => {
+                    let (input, factors) = &nodes[rng.usize(1..7)];
+                    let (product, sums) =
+                        (b.binary(BinaryOp::Mul, *x, *input), (0..xs.len()).map(|i| xs[i] * factors[i] + zs[i]));
+                    let [left, right] = if rng.bool() { [product, *z] } else { [*z, product] };
+                    (b.binary(BinaryOp::Add, left, right), sums.collect())
+                }
+                3 => {
+                    let (input, slopes) = &nodes[rng.usize(1..7)];
+                    let (test, scaled) = (b.binary(BinaryOp::Less, *x, *y), b.binary(BinaryOp::Mul, *x, *input));
+                    let results = (0..xs.len()).map(|i| if xs[i] < ys[i] { xs[i] * slopes[i] } else { xs[i] });
+                    (b.select(test, scaled, *x), results.collect())
+                }
                 0 => (b.unary(UnaryOp::Neg, *y), ys.iter().map(|y| -y).collect()),
                 1 => (b.select(*y, *x, *z), (0..xs.len()).map(|i| if ys[i] != 0.0 { xs[i] } else { zs[i] }).collect()),
                 _ => (b.binary(op, *y, *x), ys.iter().zip(xs).map(|(&y, &x)| binary(op, y, x)).collect()),

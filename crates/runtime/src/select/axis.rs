@@ -135,8 +135,23 @@ pub(super) fn reduce(selector: &mut Selector, id: NodeId) -> Option<Box<dyn Kern
         _ => return None,
     };
     let (x, span) = (node.input(0).filter(|&x| selector.ty(x).dtype == DType::F32)?, reduced_span(selector, node)?);
+    let (reduction, x) = match (reduction, private_square(selector, x)) {
+        (Reduction::Sum | Reduction::Mean, Some((square, root))) => {
+            selector.fused = vec![square, id];
+            (if reduction == Reduction::Sum { Reduction::SumOfSquares } else { Reduction::MeanOfSquares }, root)
+        }
+        _ => (reduction, x),
+    };
     selector.read(x);
     boxed(ReduceKernel { reduction, axes: span })
+}
+
+/// The node that makes a value with one reader by squaring another, and that other.
+fn private_square(selector: &Selector, value: ValueId) -> Option<(NodeId, ValueId)> {
+    let id = selector.graph.sole_reader(value).and_then(|_| selector.planned_producer(value))?;
+    let node = &selector.graph[id];
+    let root = Mul::of(node).and(node.input(0)).filter(|&root| node.input(1) == Some(root))?;
+    selector.ops.implementation(selector.graph, node).is_none().then_some((id, root))
 }
 
 struct ReduceKernel {

@@ -80,7 +80,7 @@ impl Kernel for Indexed {
         };
         let addressing = Addressing { element_size, places: &places, axes: &own[indexed], run, indices };
         let Some(updates) = call.bytes.get(2) else {
-            return addressing.gather(call.bytes[0], out).map_err(out_of_range);
+            return addressing.gather(cx, call.bytes[0], out).map_err(out_of_range);
         };
         let dims = &[out.len() / element_size];
         StridedCopy { element_size, dims, src_offset: 0, src_strides: &[1], dst_offset: 0, dst_strides: &[1] }.run(

@@ -86,6 +86,8 @@ pub(super) fn elementwise(selector: &mut Selector, id: NodeId) -> Option<Box<dyn
         And::NAME | BitAnd::NAME => IntegerOp::BitAnd,
         Or::NAME | BitOr::NAME => IntegerOp::BitOr,
         Xor::NAME | BitXor::NAME => IntegerOp::BitXor,
+        ShiftLeft::NAME => IntegerOp::ShiftLeft,
+        ShiftRight::NAME => IntegerOp::ShiftRight,
         Not::NAME => IntegerOp::IsZero,
         Mul::NAME => IntegerOp::Mul,
         Div::NAME => IntegerOp::Div,

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice_mut};
+use porcini_kernels::fold_lines;
 use porcini_ops::builtin::{ArgMax, ArgTopK, CumSum, ReduceMax, ReduceMin, ReduceSum};
 
 use super::axis::reduced_span;
@@ -13,19 +14,18 @@ pub(super) fn select(selector: &mut Selector, id: NodeId) -> Option<Box<dyn Kern
     let x = node.input(0)?;
     let (dtype, rank) = (selector.ty(x).dtype, selector.dims(x).len());
     let single = |axis| axis_index(axis, rank).ok().map(|axis| axis..axis + 1);
-    let (job, axes) = match &*node.op {
+    let (axes, job) = match &*node.op {
         CumSum::NAME => {
-            (Job::Running(CumSum::of(node)?), single(selector.operand_type(node, 1)?.elements()?.first()?.known()?)?)
+            (single(selector.operand_type(node, 1)?.elements()?.first()?.known()?)?, Job::Running(CumSum::of(node)?))
         }
-        ArgMax::NAME => {
-            ArgMax::of(node).and_then(|op| Some((single(op.axis)?, Job::Find(op)))).map(|(axes, job)| (job, axes))?
-        }
-        ReduceSum::NAME => (Job::Sum, reduced_span(selector, node)?),
-        ReduceMin::NAME => (Job::Min, reduced_span(selector, node)?),
-        ReduceMax::NAME => (Job::Max, reduced_span(selector, node)?),
+        ArgMax::NAME => ArgMax::of(node).and_then(|op| Some((single(op.axis)?, Job::Find(op))))?,
+        ReduceSum::NAME => (reduced_span(selector, node)?, Job::Sum),
+        ReduceMin::NAME => (reduced_span(selector, node)?, Job::Min),
+        ReduceMax::NAME => (reduced_span(selector, node)?, Job::Max),
         _ => return None,
     };
-    matches!(dtype, DType::F32 | DType::I32 | DType::I64).then_some(())?;
+    let takes_floats = matches!(job, Job::Running(_) | Job::Find(_));
+    (matches!(dtype, DType::I32 | DType::I64) || dtype == DType::F32 && takes_floats).then_some(())?;
     selector.read(x);
     boxed(Scan { job, axes })
 }
@@ -43,46 +43,31 @@ struct Scan {
     axes: Range<usize>,
 }
 
-impl Scan {
-    fn run_as<T: Pod + PartialOrd + Send + Sync>(
+impl Job {
+    fn on_integers<T: Pod + Ord + Send + Sync>(
         &self,
-        call: &Call,
         cx: &Context,
+        (shape, x): ([usize; 3], &[T]),
         [least, most]: [T; 2],
         add: impl Fn(T, T) -> T + Sync,
         out: &mut [u8],
     ) {
-        let (shape, x, zero) = (around(call.shapes.of(0), &self.axes), call.get::<T>(0), T::zeroed());
-        let is_nan = |x: T| x.partial_cmp(&x).is_none();
-        match self.job {
-            Job::Running(CumSum { exclusive, reverse }) => {
+        let zero = T::zeroed();
+        match *self {
+            Self::Running(CumSum { exclusive, reverse }) => {
                 kernels::scan(cx, shape, [exclusive, reverse], (zero, add), x, cast_slice_mut(out))
             }
-            Job::Find(ArgMax { smallest, last, .. }) => {
-                let beats = |a: T, b: T| if smallest { a < b } else { a > b } || (is_nan(a) && !is_nan(b));
-                let keep = |(best, at), index, x| {
-                    if if last { !beats(best, x) } else { beats(x, best) } { (x, index) } else { (best, at) }
+            Self::Find(ArgMax { smallest, last, .. }) => {
+                let keep = |(best, at): (T, usize), index, x: T| {
+                    let wins = if x == best { last } else { (x < best) == smallest };
+                    if wins { (x, index) } else { (best, at) }
                 };
                 let start = (if smallest { most } else { least }, 0);
-                kernels::fold_lines(cx, shape, (start, keep, |(_, at)| at as i64), x, cast_slice_mut(out));
+                fold_lines(cx, shape, (start, keep, |(_, at)| at as i64), x, cast_slice_mut(out));
             }
-            Job::Sum => {
-                kernels::fold_lines(cx, shape, (zero, |sum, _, x| add(sum, x), T::from), x, cast_slice_mut(out))
-            }
-            Job::Min => kernels::fold_lines(
-                cx,
-                shape,
-                (most, |a, _, b| if b < a { b } else { a }, T::from),
-                x,
-                cast_slice_mut(out),
-            ),
-            Job::Max => kernels::fold_lines(
-                cx,
-                shape,
-                (least, |a, _, b| if b > a { b } else { a }, T::from),
-                x,
-                cast_slice_mut(out),
-            ),
+            Self::Sum => fold_lines(cx, shape, (zero, |a, _, b| add(a, b), T::from), x, cast_slice_mut(out)),
+            Self::Min => fold_lines(cx, shape, (most, |a: T, _, b| a.min(b), T::from), x, cast_slice_mut(out)),
+            Self::Max => fold_lines(cx, shape, (least, |a: T, _, b| a.max(b), T::from), x, cast_slice_mut(out)),
         }
     }
 }
@@ -93,10 +78,21 @@ impl Kernel for Scan {
     }
 
     fn run(&self, call: &Call, cx: &mut Context, out: &mut [u8]) -> Result<()> {
-        match call.shapes.dtype(0) {
-            DType::I32 => self.run_as(call, cx, [i32::MIN, i32::MAX], i32::wrapping_add, out),
-            DType::I64 => self.run_as(call, cx, [i64::MIN, i64::MAX], i64::wrapping_add, out),
-            _ => self.run_as(call, cx, [f32::NEG_INFINITY, f32::INFINITY], |a, b| a + b, out),
+        let shape = around(call.shapes.of(0), &self.axes);
+        match (call.shapes.dtype(0), &self.job) {
+            (DType::I32, job) => {
+                job.on_integers(cx, (shape, call.get(0)), [i32::MIN, i32::MAX], i32::wrapping_add, out)
+            }
+            (DType::I64, job) => {
+                job.on_integers(cx, (shape, call.get(0)), [i64::MIN, i64::MAX], i64::wrapping_add, out)
+            }
+            (_, &Job::Running(CumSum { exclusive, reverse })) => {
+                kernels::scan(cx, shape, [exclusive, reverse], (0.0, |a, b| a + b), call.get(0), floats(out))
+            }
+            (_, &Job::Find(ArgMax { smallest, last, .. })) => {
+                kernels::ArgMax { shape, smallest, last }.run(cx, call.get(0), cast_slice_mut(out))
+            }
+            _ => unreachable!("floats are reduced by another kernel"),
         }
         Ok(())
     }
