@@ -152,7 +152,6 @@ impl Bench {
             head_size: size,
             value_size: size,
             scale: 0.125,
-            causal_offset: None,
             zero_masked_rows: false,
             exactness: Exactness::Direct,
         };

@@ -45,7 +45,6 @@ fn kernels_do_not_allocate() {
         head_size: 64,
         value_size: 64,
         scale: 0.125,
-        causal_offset: Some(0),
         zero_masked_rows: false,
         exactness: Exactness::Direct,
     };

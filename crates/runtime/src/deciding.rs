@@ -56,13 +56,8 @@ fn deciding_operands(graph: &Graph, ops: &OpRegistry, node: &Node) -> Vec<ValueI
         If::NAME => index == 0,
         Loop::NAME => index < 2,
         // An operator whose size depends on its data, such as NonZero, has no operand that says so.
-        _ => {
-            if has_settings {
-                ports.get(index).is_some_and(|port| port.is_const_input)
-            } else {
-                is_ranked
-            }
-        }
+        _ if !has_settings => is_ranked,
+        _ => ports.get(index).is_some_and(|port| port.is_const_input),
     };
     (0..node.inputs.len()).filter(|&index| decides(index)).filter_map(|index| node.input(index)).collect()
 }

@@ -64,18 +64,12 @@ pub(super) unsafe fn attend(
     unsafe {
         panels.iter_mut().for_each(|panel| panel.start());
         // The panels take turns at each chunk, while its keys and values are in cache.
-        let visible = shape.visible_keys(queries.end - 1);
-        for keys in head.chunks(visible, key_chunks(shape.keys)) {
+        for keys in head.chunks(key_chunks(shape.keys)) {
             let [_, mut values] = head.rows_from(keys.start);
             if queries.len() > MAX_LANES && narrow.is_none() {
                 values = compact(values, keys.len(), shape.value_size, rest);
             }
-            for panel in &mut panels {
-                let end = keys.end.min(shape.visible_keys(panel.queries.end - 1));
-                if keys.start < end {
-                    panel.absorb(keys.start..end, values, chunk);
-                }
-            }
+            panels.iter_mut().for_each(|panel| panel.absorb(keys.clone(), values, chunk));
         }
         panels.iter_mut().for_each(|panel| panel.finish());
     }
@@ -125,6 +119,8 @@ impl Panel<'_> {
         let q = self.head.q.skip(self.queries.start);
         // SAFETY: `q` has a row of the head's size for each query.
         unsafe { transpose_into(self.isa, q.data, [q.pitch, 1], self.queries.len(), self.q, self.width) };
+        let scale = self.head.shape.scale;
+        self.q.iter_mut().for_each(|element| *element *= scale);
         if let Some(narrow) = &mut self.narrow {
             narrow_columns(
                 self.isa,
@@ -141,7 +137,7 @@ impl Panel<'_> {
     /// # Safety
     /// As for [`attend`], and `keys` must be at most [`KEYS`] of the head's.
     unsafe fn absorb(&mut self, keys: Range<usize>, v: Rows, chunk: &mut [f32]) {
-        let Head { shape, mask, .. } = *self.head;
+        let mask = self.head.mask;
         let (scores, terms) = chunk[..2 * keys.len() * self.width].split_at_mut(keys.len() * self.width);
         let [k, _] = self.head.rows_from(keys.start);
         // SAFETY: the head has these keys, and the mask a term for each of them and each query.
@@ -164,9 +160,9 @@ impl Panel<'_> {
                 }
             };
             dispatch!(self.isa, V => if self.width.is_multiple_of(MAX_LANES) {
-                self.weigh::<<V as Vector>::Paired>(keys.clone(), scores, terms, shape.scale);
+                self.weigh::<<V as Vector>::Paired>(keys.len(), scores, terms);
             } else {
-                self.weigh::<V>(keys.clone(), scores, terms, shape.scale);
+                self.weigh::<V>(keys.len(), scores, terms);
             });
             let (left, step, rows, scales) = match &self.narrow {
                 None => (v.data, v.pitch, keys.len(), None),
@@ -181,36 +177,30 @@ impl Panel<'_> {
 
     /// Turns dot products into weights, and rescales what has been gathered to their new maximum.
     #[inline(always)]
-    fn weigh<V: Vector>(&mut self, keys: Range<usize>, scores: &mut [f32], terms: Terms, scale: f32) {
-        let (shape, width) = (self.head.shape, self.width);
+    fn weigh<V: Vector>(&mut self, keys: usize, scores: &mut [f32], terms: Terms) {
+        let width = self.width;
         for first in (0..width).step_by(V::LANES) {
             let lanes = first..first + V::LANES;
-            // Past the keys that all lanes see, each further key is hidden from one more lane.
-            let query = self.queries.start + first;
-            let hidden_from = |key: usize| {
-                shape.causal_offset.map_or(0, |offset| (key as isize - query as isize).saturating_sub(offset))
-            };
             let old_max = V::load(&self.max[lanes.clone()]);
             let mut max = V::of(INITIAL_MAX);
             for (index, row) in scores.chunks_exact_mut(width).enumerate() {
-                let mut score = V::load(&row[lanes.clone()]) * scale;
-                match terms {
-                    Terms::None => {}
-                    Terms::PerKey(terms, step) => score += terms[index * step],
-                    Terms::Full(terms) => score += V::load(&terms[index * width + first..][..V::LANES]),
-                }
-                if let hidden @ 1.. = hidden_from(keys.start + index) {
-                    score = V::lane_numbers().simd_lt(V::of(hidden as f32)).select(V::of(f32::NEG_INFINITY), score);
-                }
+                let row = &mut row[first..][..V::LANES];
+                let score = match terms {
+                    Terms::None => V::load(row),
+                    Terms::PerKey(terms, step) => V::load(row) + terms[index * step],
+                    Terms::Full(terms) => V::load(row) + V::load(&terms[index * width + first..][..V::LANES]),
+                };
                 max = max.max(score);
-                score.store(&mut row[lanes.clone()]);
+                if !matches!(terms, Terms::None) {
+                    score.store(row);
+                }
             }
             let (own_max, max) = (max, max.max(old_max));
             let sum = match &mut self.narrow {
                 None => exponentiate(scores, first, width, max),
                 // Measured from the chunk's own maximum, weights keep their precision however small the chunk's share.
                 Some(narrow) => {
-                    let factor = Magnitude { squares: keys.len() as f32, largest: 1.0 }.factor(keys.len());
+                    let factor = Magnitude { squares: keys as f32, largest: 1.0 }.factor(keys);
                     let share = exp_nonpositive(own_max - max);
                     (share / factor).store(&mut narrow.weight_scales[lanes.clone()]);
                     exponentiate_into_pairs(scores, first, width, own_max, factor) * share

@@ -41,8 +41,6 @@ pub struct Attention {
     pub value_size: usize,
     /// The factor on the dot products.
     pub scale: f32,
-    /// If given, query `i` sees key `j` only where `j <= i + offset`.
-    pub causal_offset: Option<isize>,
     /// Whether a query whose scores are all minus infinity gives zeros, rather than NaN.
     pub zero_masked_rows: bool,
     /// Whether the two products may be narrow. A head that is not finite never is.
@@ -103,11 +101,11 @@ impl<'a> Head<'a> {
         self.parts[part].map(|rows| rows.skip(skipped))
     }
 
-    /// The first `count` keys in chunks of at most `size`, each within one part.
+    /// The keys in chunks of at most `size`, each within one part.
     #[inline(always)]
-    fn chunks(&self, count: usize, size: usize) -> impl Iterator<Item = Range<usize>> {
-        let cached = self.shape.cached.min(count);
-        pieces(0..cached, size).chain(pieces(cached..count, size))
+    fn chunks(&self, size: usize) -> impl Iterator<Item = Range<usize>> {
+        let Attention { cached, keys, .. } = *self.shape;
+        pieces(0..cached, size).chain(pieces(cached..keys, size))
     }
 }
 
@@ -191,11 +189,6 @@ impl Attention {
                 }
             }
         });
-    }
-
-    /// How many of the first keys `query` sees.
-    fn visible_keys(&self, query: usize) -> usize {
-        self.causal_offset.map_or(self.keys, |offset| (query + 1).saturating_add_signed(offset).min(self.keys))
     }
 
     /// What a query's gathered values are multiplied by, given the sum of its weights.

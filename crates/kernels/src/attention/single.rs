@@ -18,7 +18,7 @@ pub(super) unsafe fn attend<V: Vector>(head: &Head, query: usize, scratch: &mut 
     let out = unsafe { std::slice::from_raw_parts_mut(head.out.add(query * head.out_pitch), shape.value_size) };
     out.fill(0.0);
     let (mut max, mut sum) = (INITIAL_MAX, 0.0);
-    for keys in head.chunks(shape.visible_keys(query), SCRATCH_LEN) {
+    for keys in head.chunks(SCRATCH_LEN) {
         let (scores, [k, v]) = (&mut scratch[..keys.len()], head.rows_from(keys.start));
         dot_rows::<V>(&q.skip(query).data[..shape.head_size], k, scores);
         scores.iter_mut().for_each(|score| *score *= shape.scale);

@@ -39,7 +39,6 @@ fn check(exactness: Exactness, sizes: &[(usize, usize)], tolerance: f64) {
         let queries = pick(rng, &[0, 1, 1, 3, 4, 16, 21, 70, 131]);
         let keys = pick(rng, &[0, 1, 5, 16, 97, 230, if queries < 5 { 2100 } else { 64 }]);
         let (head_size, value_size) = pick(rng, sizes);
-        let causal_offset = pick(rng, &[None, None, Some(0), Some(-2), Some(keys as isize - queries as isize)]);
         let (batch, scale, zero_masked_rows) = (rng.usize(1..3), pick(rng, &[0.3, 2.0]), rng.bool());
         let op = Attention {
             batch,
@@ -51,7 +50,6 @@ fn check(exactness: Exactness, sizes: &[(usize, usize)], tolerance: f64) {
             head_size,
             value_size,
             scale,
-            causal_offset,
             zero_masked_rows,
             exactness,
         };
@@ -70,8 +68,7 @@ fn check(exactness: Exactness, sizes: &[(usize, usize)], tolerance: f64) {
             let score = |j: usize| {
                 let product: f64 = (0..head_size).map(|d| at(&q, [b, h, i], d) * at(&k, [b, g, j], d)).sum();
                 let term = mask.as_ref().map_or(0.0, |(terms, strides)| terms[dot(strides, &[b, h, i, j])]);
-                let is_hidden = causal_offset.is_some_and(|offset| j as isize > i as isize + offset);
-                if is_hidden { f64::NEG_INFINITY } else { product * f64::from(scale) + f64::from(term) }
+                product * f64::from(scale) + f64::from(term)
             };
             let scores: Vec<_> = (0..keys).map(score).collect();
             let max = scores.iter().copied().fold(f64::NEG_INFINITY, f64::max);

@@ -121,7 +121,6 @@ impl AttentionKernel {
             head_size,
             value_size,
             scale,
-            causal_offset: None,
             zero_masked_rows,
             exactness: self.exactness,
         }

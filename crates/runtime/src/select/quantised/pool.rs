@@ -18,11 +18,8 @@ pub(in super::super) fn select(selector: &mut Selector, id: NodeId) -> Option<Bo
     } else {
         let (x, dtype) = (node.input(0)?, graph.ty(node.input(0)?).dtype);
         let grid = Grid { scale: 1.0, zero: 0, dtype };
-        (*node.op == *builtin::MaxPool::NAME && matches!(dtype, DType::I8 | DType::U8)).then_some((
-            id,
-            (x, grid),
-            grid,
-        ))?
+        (*node.op == *builtin::MaxPool::NAME && matches!(dtype, DType::I8 | DType::U8)).then_some(())?;
+        (id, (x, grid), grid)
     };
     let (pooling, axes) = pooling(selector, &graph[host])?;
     selector.fused = if host == id { vec![id] } else { vec![host, id] };
