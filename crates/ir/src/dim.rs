@@ -7,7 +7,7 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use crate::Name;
-use crate::text::Word;
+use crate::word::Word;
 
 /// The size of each axis, outermost first.
 pub type Dims = SmallVec<[Dim; 4]>;

@@ -17,6 +17,7 @@ mod node;
 mod text;
 mod types;
 mod verify;
+mod word;
 
 pub use attr::{Attr, AttrValue, Attrs};
 pub use dim::{Dim, DimOp, Dims, Symbol};

@@ -1,12 +1,10 @@
 //! Building a model from nothing.
 
-use std::sync::Arc;
-
 use porcini_ir::Graph;
 use porcini_ops::{Builder, Exprs, Site};
 use porcini_tensor::Result;
 
-use crate::{Model, Options, Registry};
+use crate::{Model, Options};
 
 impl Model {
     /// Compiles the graph that `build` describes.
@@ -29,10 +27,5 @@ impl Model {
         Builder::edit(&mut graph, registry.ops(), Site::default(), |b| build(b).map(|()| Exprs::new()))?;
         graph.name_nodes();
         Self::from_graph(graph, &Options { registry: Some(registry), ..options.clone() })
-    }
-
-    /// The operators and passes that it was compiled with.
-    pub fn registry(&self) -> &Arc<Registry> {
-        &self.compiler.registry
     }
 }

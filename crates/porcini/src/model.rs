@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use porcini_formats::{Imported, Metadata, Variant, native, sealed};
 use porcini_ir::{Graph, Name, Source, ValueId};
@@ -12,7 +13,7 @@ use porcini_tensor::{Context, Error, ErrorKind, FileBytes, PackedWeights, Result
 use crate::compile::{Compiled, Compiler};
 use crate::gradient::Recent;
 use crate::variants::Variants;
-use crate::{Options, Outputs, PassObserver, Precision, TensorInfo, shapes};
+use crate::{Options, Outputs, PassObserver, Precision, Registry, TensorInfo, shapes};
 
 /// A compiled model. It is immutable, and many threads may run it at once on the one copy of its weights.
 pub struct Model {
@@ -128,6 +129,11 @@ impl Model {
         };
         let parameters = graph.values().filter(|&value| graph.source(value) == Source::Parameter).filter(is_weight);
         parameters.filter_map(|value| graph.name(value).zip(graph.constant(value)))
+    }
+
+    /// The operators and passes that it was compiled with.
+    pub fn registry(&self) -> &Arc<Registry> {
+        &self.compiler.registry
     }
 
     /// How many threads one run may use.

@@ -7,7 +7,8 @@ use porcini_tensor::{Error, Result, ensure, error};
 use porcini_transform::{PassDef, PassRegistry, Position};
 
 use crate::foreign;
-use crate::protect::Predicate;
+
+pub(crate) type Predicate = Arc<dyn Fn(f32, f32) -> Result<bool> + Send + Sync>;
 
 /// The built-in operators and passes, plus any that are added. It is a value: there is no global one.
 #[derive(Clone)]

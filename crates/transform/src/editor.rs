@@ -177,7 +177,7 @@ impl Editor {
 
     /// Gives a constant or a weight other elements, for all that read it.
     pub fn set_constant(&mut self, value: ValueId, tensor: Tensor) -> Result<()> {
-        ensure!(matches!(self.source(value), Source::Constant | Source::Parameter), "this value is not a constant");
+        ensure!(self.is_literal(value), "this value is not a constant");
         self.edit().set_type(value, Type::constant(tensor));
         Ok(())
     }

@@ -17,5 +17,4 @@ mod parse;
 mod print;
 mod scanner;
 
-pub(crate) use print::Word;
 pub use print::{Detail, Text};

@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter, Write};
 use porcini_tensor::{DType, Tensor};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::scanner::is_word_char;
+use crate::word::Word;
 use crate::{Attr, Attrs, Graph, Node, Source, Type, ValueId};
 
 /// How much of a graph to print.
@@ -154,29 +154,6 @@ impl Printer<'_, '_> {
 
 fn comma_separated<T>(items: impl IntoIterator<Item = T>, show: impl FnMut(T) -> String) -> String {
     items.into_iter().map(show).collect::<Vec<_>>().join(", ")
-}
-
-/// A name, in quotes unless it is one plain word.
-pub(crate) struct Word<'a> {
-    text: &'a str,
-    plain: bool,
-}
-
-impl<'a> Word<'a> {
-    fn value(text: &'a str) -> Self {
-        Self { text, plain: !text.is_empty() && text.chars().all(is_word_char) }
-    }
-
-    /// A name that must not be mistaken for a number.
-    pub(crate) fn symbol(text: &'a str) -> Self {
-        Self { text, plain: Self::value(text).plain && text.starts_with(|c: char| c.is_ascii_alphabetic()) }
-    }
-}
-
-impl Display for Word<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        if self.plain { f.write_str(self.text) } else { write!(f, "{:?}", self.text) }
-    }
 }
 
 struct Literal<'a>(&'a Tensor, Detail);

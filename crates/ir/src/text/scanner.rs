@@ -4,9 +4,7 @@ use std::fmt::Display;
 
 use porcini_tensor::{Error, Result, error};
 
-pub(super) fn is_word_char(c: char) -> bool {
-    c.is_ascii_alphanumeric() || matches!(c, '_' | '.')
-}
+use crate::word::is_word_char;
 
 /// A position in the text, always at the start of a token.
 pub(super) struct Scanner<'a> {

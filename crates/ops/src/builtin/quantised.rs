@@ -141,6 +141,12 @@ impl ConvInteger {
     }
 }
 
+impl From<Conv> for ConvInteger {
+    fn from(Conv { strides, dilations, pads, auto_pad, groups, channels_last }: Conv) -> Self {
+        Self { strides, dilations, pads, auto_pad, groups, channels_last }
+    }
+}
+
 impl Composite for ConvInteger {
     fn expand<'b>(&self, _: &'b Builder, args: &[Expr<'b>]) -> Result<Exprs<'b>> {
         let by_filter = args[3].given().map(|zero_point| along_axis(zero_point, args[1], 0, 0)).transpose()?;

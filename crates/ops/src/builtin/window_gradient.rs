@@ -177,8 +177,7 @@ impl Composite for ConvWeightGradient {
         let conv =
             Conv { strides: dilations, dilations: strides, pads, auto_pad, groups: self.groups, channels_last: false };
         let sums = images.apply_with(conv, &[dy.apply(Transpose::moving(rank + 2, 1, 0))]);
-        let kernel = b.ints(&Vec::from_iter(self.kernel.iter().map(|&size| size as i64)));
-        one(sums.transpose((2..rank + 2).chain([0, 1])).reshape(&[kernel, inputs, dy.size(1)]))
+        one(sums.transpose((2..rank + 2).chain([0, 1])).reshape(&[list(b, &self.kernel), inputs, dy.size(1)]))
     }
 }
 

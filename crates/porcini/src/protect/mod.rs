@@ -13,7 +13,6 @@ use porcini_formats::{Imported, Key, Metadata, native};
 use porcini_tensor::{Error, FileBytes, PackedWeights, Result, ensure, error};
 
 use self::predicates::Answers;
-pub(crate) use self::predicates::Predicate;
 use crate::compile::Compiler;
 use crate::{Model, Options, Registry};
 

@@ -1,13 +1,12 @@
 //! Opaque predicates: a user's functions, whose answers to a file's challenges are part of its secret.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use porcini_formats::sealed::{Header, Purpose};
 use porcini_tensor::{Context, Result, ensure, error};
 use zeroize::Zeroizing;
 
-use crate::Registry;
+use crate::registry::{Predicate, Registry};
 
 const MIN_CHALLENGES: u32 = 512;
 const MAX_CHALLENGES: u32 = 1 << 14;
@@ -16,8 +15,6 @@ const MAX_PREDICATES: usize = 64;
 const MIN_BITS: f64 = 128.0;
 /// A challenge's numbers lie within this of zero.
 const REACH: f32 = 128.0;
-
-pub(crate) type Predicate = Arc<dyn Fn(f32, f32) -> Result<bool> + Send + Sync>;
 
 /// Enough that each branch has one of its own.
 pub(super) fn challenges_for(branches: usize) -> u32 {

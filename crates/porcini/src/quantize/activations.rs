@@ -10,8 +10,8 @@ use porcini_ops::builtin::*;
 use porcini_ops::{Builder, Kind, Op, OpRegistry, Site, one};
 use porcini_tensor::{DType, Result};
 
-use super::calibrate::Range;
 use super::grid::usable;
+use super::statistics::Range;
 
 /// A value that is quantised.
 pub(super) struct Point {

@@ -5,6 +5,14 @@ use porcini_tensor::Result;
 use super::LayerPrecision;
 use super::measure::Trials;
 
+/// One rise in one layer's precision.
+struct Step {
+    layer: usize,
+    to: LayerPrecision,
+    /// The squared error that it removes, for each byte that it costs.
+    worth: f64,
+}
+
 /// The next more exact precision, and about how many bytes a weight that costs, in memory or in time.
 fn raised(precision: LayerPrecision) -> Option<(LayerPrecision, f64)> {
     match precision {
@@ -21,35 +29,15 @@ pub(super) fn fit(trials: &Trials, plan: Vec<LayerPrecision>, max_error: f64) ->
         return Ok(plan);
     }
     let mut steps = Vec::new();
-    for (number, layer) in trials.quantiser.layers.iter().enumerate() {
-        // The errors of different layers are nearly independent, so their squares add.
-        let square = |precision| match precision {
-            LayerPrecision::Float => Ok(0.0),
-            _ => trials.alone(number, precision).map(|error| error.min(1e6).powi(2)),
-        };
-        let (mut precision, mut before, mut own) = (plan[number], square(plan[number])?, Vec::<(f64, f64)>::new());
-        while let Some((next, cost)) = raised(precision) {
-            let after = square(next)?;
-            own.push((before - after, cost));
-            steps.push((0.0, number, next));
-            (precision, before) = (next, after);
-        }
-        // A step is worth as much as the best run of steps that it begins, and no more than the one before it.
-        let (first, mut ceiling) = (steps.len() - own.len(), f64::INFINITY);
-        for start in 0..own.len() {
-            let totals = own[start..].iter().scan((0.0, 0.0), |total, (gain, cost)| {
-                *total = (total.0 + gain, total.1 + cost);
-                Some(total.0 / total.1 / layer.weight.len() as f64)
-            });
-            ceiling = totals.fold(f64::NEG_INFINITY, f64::max).min(ceiling);
-            steps[first + start].0 = ceiling;
-        }
+    for (layer, &precision) in plan.iter().enumerate() {
+        steps.extend(steps_of(trials, layer, precision)?);
     }
-    steps.sort_by(|a, b| b.0.total_cmp(&a.0));
+    // The sort is stable, so a layer's steps stay in their order.
+    steps.sort_by(|a, b| b.worth.total_cmp(&a.worth));
 
     let after = |count: usize| {
         let mut plan = plan.clone();
-        steps[..count].iter().for_each(|&(_, number, precision)| plan[number] = precision);
+        steps[..count].iter().for_each(|step| plan[step.layer] = step.to);
         plan
     };
     // After all the steps it is the float model. Any other answer has been measured.
@@ -59,4 +47,31 @@ pub(super) fn fit(trials: &Trials, plan: Vec<LayerPrecision>, max_error: f64) ->
         if fits(&after(middle))? { enough = middle } else { too_few = middle }
     }
     Ok(after(enough))
+}
+
+/// The steps that take a layer from `precision` to floats.
+fn steps_of(trials: &Trials, layer: usize, mut precision: LayerPrecision) -> Result<Vec<Step>> {
+    // The errors of different layers are nearly independent, so their squares add.
+    let square = |precision| match precision {
+        LayerPrecision::Float => Ok(0.0),
+        _ => trials.alone(layer, precision).map(|error| error.min(1e6).powi(2)),
+    };
+    let (mut before, mut rises) = (square(precision)?, Vec::new());
+    while let Some((to, cost)) = raised(precision) {
+        let after = square(to)?;
+        rises.push((to, before - after, cost));
+        (precision, before) = (to, after);
+    }
+    // A step is worth as much as the best run of steps that it begins, and no more than the one before it.
+    let weights = trials.quantiser.layers[layer].weight.len() as f64;
+    let (mut worth, mut steps) = (f64::INFINITY, Vec::new());
+    for (start, &(to, ..)) in rises.iter().enumerate() {
+        let runs = rises[start..].iter().scan((0.0, 0.0), |(gains, costs), (_, gain, cost)| {
+            (*gains, *costs) = (*gains + gain, *costs + cost);
+            Some(*gains / *costs / weights)
+        });
+        worth = runs.fold(f64::NEG_INFINITY, f64::max).min(worth);
+        steps.push(Step { layer, to, worth });
+    }
+    Ok(steps)
 }

@@ -1,56 +1,16 @@
 //! Runs the float model on samples, and keeps what the quantiser needs to know of its activations.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 use porcini_ir::{Graph, ValueId};
 use porcini_tensor::{Result, Tensor, ensure};
 
 use super::histogram::Histogram;
 use super::layers::Kind;
-use super::rewrite::Quantiser;
+use super::quantiser::Quantiser;
 use super::samples::{Samples, with_sample};
+use super::statistics::{Moments, Range, Statistics};
 use crate::Model;
-
-/// What is known of the main graph's values. It takes the same memory for any number of samples.
-#[derive(Default)]
-pub(super) struct Statistics {
-    pub(super) ranges: HashMap<ValueId, Range>,
-    /// By the layer's number.
-    pub(super) moments: HashMap<usize, Moments>,
-}
-
-/// What an activation's bytes cover, and the relative L2 error that they then have.
-#[derive(Clone, Copy)]
-pub(super) struct Range {
-    pub(super) ends: (f32, f32),
-    pub(super) error: f64,
-}
-
-/// The mean and the mean square of each of a layer's input channels.
-#[derive(Default)]
-pub(super) struct Moments {
-    pub(super) means: Vec<f64>,
-    pub(super) squares: Vec<f64>,
-    count: f64,
-}
-
-impl Moments {
-    fn add(&mut self, values: &[f32], shape: &[usize], axis: usize) {
-        let (channels, run) = (shape[axis], shape[axis + 1..].iter().product::<usize>());
-        let (mut sums, mut squares) = (vec![0.0; channels], vec![0.0; channels]);
-        for (run, channel) in values.chunks(run).zip((0..channels).cycle()) {
-            for value in run.iter().copied().map(f64::from) {
-                (sums[channel], squares[channel]) = (sums[channel] + value, squares[channel] + value * value);
-            }
-        }
-        let added = (values.len() / channels) as f64;
-        self.count += added;
-        for (means, sums) in [(&mut self.means, sums), (&mut self.squares, squares)] {
-            means.resize(channels, 0.0);
-            means.iter_mut().zip(sums).for_each(|(mean, sum)| *mean += (sum - added * *mean) / self.count);
-        }
-    }
-}
 
 /// One value of the graph, and what is gathered about it.
 #[derive(Default)]
@@ -103,7 +63,7 @@ pub(super) fn observe(
 
     let mut statistics = Statistics::default();
     for (value, Probe { histogram, readers }) in probes {
-        statistics.moments.extend(readers.into_iter().filter(|(_, moments)| moments.count > 0.0));
+        statistics.moments.extend(readers.into_iter().filter(|(_, moments)| !moments.is_empty()));
         if let Some(histogram) = histogram {
             let ends = histogram.range(quantiser.settings.calibration);
             statistics.ranges.insert(value, Range { ends, error: histogram.error(ends) });

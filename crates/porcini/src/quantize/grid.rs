@@ -3,8 +3,8 @@
 use porcini_ops::builtin::DequantizeLinear;
 use porcini_tensor::{DType, Result, Tensor};
 
-use super::calibrate::Moments;
 use super::layers::{Kind, Layer};
+use super::statistics::Moments;
 
 /// Which weights share a scale.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -142,9 +142,7 @@ impl Rounding<'_> {
         let per_channel = values.len() / layer.channels();
         let grids = self.grids(&values, per_channel, &self.importance(depth));
 
-        let is_signed = !matches!(self.sharing, Sharing::Block(_));
-        let dtype =
-            [[DType::U8, DType::I8], [DType::U4, DType::I4]][usize::from(self.bits <= 4)][usize::from(is_signed)];
+        let dtype = self.dtype();
         let byte = |code: f32| code as i32 as u8 & (u8::MAX >> (8 - dtype.bits()));
         let mut codes = Tensor::zeros(dtype, arranged.shape())?;
         let (mut drift, mut misses, mut squares) = (Vec::new(), 0.0, 0.0);
@@ -177,6 +175,16 @@ impl Rounding<'_> {
         };
         let error = if misses > 0.0 { (misses / squares).sqrt() } else { 0.0 };
         Ok(Rounded { codes: codes.permuted(&back)?, scales, zero_points, op, error, drift })
+    }
+
+    /// Codes are signed, unless they have zero points.
+    fn dtype(&self) -> DType {
+        match (self.sharing, self.bits) {
+            (Sharing::Block(_), ..=4) => DType::U4,
+            (Sharing::Block(_), _) => DType::U8,
+            (_, ..=4) => DType::I4,
+            _ => DType::I8,
+        }
     }
 
     /// The weights of one output channel, each with the nearest code on its grid.

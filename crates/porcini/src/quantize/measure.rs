@@ -8,7 +8,7 @@ use porcini_runtime::Executable;
 use porcini_tensor::{Result, Tensor};
 
 use super::LayerPrecision;
-use super::rewrite::Quantiser;
+use super::quantiser::Quantiser;
 use super::samples::{Samples, with_sample};
 use crate::{Generator, Model};
 

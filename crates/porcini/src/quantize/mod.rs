@@ -21,10 +21,12 @@ mod grid;
 mod histogram;
 mod layers;
 mod measure;
+mod quantiser;
 mod report;
 mod rewrite;
 mod samples;
 mod settings;
+mod statistics;
 
 use std::sync::Mutex;
 
@@ -36,8 +38,8 @@ use porcini_tensor::{PackedWeights, Result, ensure};
 use porcini_transform::{PassDef, PassRegistry, Position};
 
 use self::measure::Trials;
+use self::quantiser::Quantiser;
 pub use self::report::{Change, LayerReport, Report};
-use self::rewrite::Quantiser;
 pub use self::samples::{Sample, Samples};
 pub use self::settings::{Calibration, LayerPrecision, Mode, Quantisation};
 use crate::Model;

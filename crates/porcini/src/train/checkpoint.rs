@@ -141,7 +141,7 @@ fn described(options: &TrainOptions) -> [(&'static str, String); 10] {
         ("class_axis", or_none(options.class_axis)),
         ("optimizer", optimizer),
         ("schedule", schedule),
-        ("weight_decay", options.weight_decay.unwrap_or(options.optimizer.usual_decay()).to_string()),
+        ("weight_decay", options.decay().to_string()),
         ("clip_norm", or_none(options.clip_norm)),
         ("accumulate", options.accumulate.to_string()),
         ("lora", or_none(options.lora.map(|lora| format!("rank={}, alpha={}", lora.rank, lora.alpha)))),

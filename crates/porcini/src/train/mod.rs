@@ -29,6 +29,7 @@ mod private;
 mod program;
 mod rows;
 mod schedule;
+mod snapshot;
 mod state;
 mod tally;
 mod trainer;

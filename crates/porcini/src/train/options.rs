@@ -78,6 +78,11 @@ impl Default for TrainOptions {
 }
 
 impl TrainOptions {
+    /// The weight decay, or else the optimiser's usual one.
+    pub(super) fn decay(&self) -> f64 {
+        self.weight_decay.unwrap_or(self.optimizer.usual_decay())
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         let amounts = [
             ("lr", Some(self.lr)),

@@ -118,7 +118,7 @@ fn add_update(
     let slots: Vec<Vec<ValueId>> =
         network.weights.iter().map(|weight| optimizer.slots().iter().map(|_| slot(weight)).collect()).collect();
     let rates = [(); 3].map(|()| graph.add_input("", Type::fixed(network.weights[0].kept_type().dtype, &[])));
-    let (decay, mut next_slots) = (options.weight_decay.unwrap_or(optimizer.usual_decay()), Vec::new());
+    let (decay, mut next_slots) = (options.decay(), Vec::new());
     let (mut tables, mut rows) = (Vec::new(), Vec::new());
     for (index, ((&weight, gradient), slots)) in weights.iter().zip(gradients).zip(slots).enumerate() {
         // Plain descent changes only the rows of an embedding table that were read.

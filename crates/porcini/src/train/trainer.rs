@@ -9,7 +9,7 @@ use porcini_tensor::{DType, Error, ErrorKind, Result, Tensor, ensure, error};
 use super::forward::Forms;
 use super::network::{Network, Variable};
 use super::program::{Job, Program};
-use super::state::{Snapshot, is_finite};
+use super::snapshot::{Snapshot, is_finite};
 use super::{TrainOptions, rows};
 use crate::trace::trace_non_finite;
 use crate::{Model, NonFinite, Outputs, Profile, TensorInfo};
@@ -198,8 +198,7 @@ impl Trainer {
     }
 
     fn rates(&self) -> Result<Vec<Tensor>> {
-        let TrainOptions { optimizer, weight_decay, .. } = self.options;
-        let rates = optimizer.rates(self.lr(), weight_decay.unwrap_or(optimizer.usual_decay()), self.steps());
+        let rates = self.options.optimizer.rates(self.lr(), self.options.decay(), self.steps());
         rates.into_iter().map(|rate| Tensor::scalar(self.current.weights[0].dtype(), rate)).collect()
     }
 

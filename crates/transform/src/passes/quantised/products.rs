@@ -31,7 +31,7 @@ fn integer_product(rw: &mut Rewriter, id: NodeId) -> Option<Result<()>> {
         let zeros = [x.like(grid.zero.into()), zeros.map_or(Expr::absent(b), |zeros| b.constant(zeros))];
         let (sums, axis) = match &conv {
             Some(conv) => {
-                let op = ConvInteger::from_attrs(&conv.to_attrs())?;
+                let op = ConvInteger::from(conv.clone());
                 (x.apply_with(op, &[codes, zeros[0], zeros[1]]), if conv.channels_last { -1 } else { 1 })
             }
             None => {
