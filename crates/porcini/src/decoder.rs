@@ -193,3 +193,39 @@ impl Cache {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Options;
+
+    const LAYER: &str = "
+    graph(%x: f32[1,2,N,16], %past_keys: f32[1,2,P,16], %past_values: f32[1,2,P,16]) {
+      %k = Relu(%x)
+      %v = Tanh(%x)
+      %keys = Concat(%past_keys, %k) {axis = 2}
+      %values = Concat(%past_values, %v) {axis = 2}
+      %y = Attention(%x, %keys, %values) {scale = 0.25}
+      return %y, %keys, %values
+    }";
+
+    #[test]
+    fn a_step_copies_no_cache() {
+        const CACHED: usize = 600;
+        let mut decoder = Model::from_graph(LAYER.parse().unwrap(), &Options::default()).unwrap().decoder().unwrap();
+        let [prompt, token] = [CACHED, 1].map(|tokens| Tensor::zeros(DType::F32, &[1, 2, tokens, 16]).unwrap());
+        decoder.step(&[("x", &prompt)]).unwrap();
+
+        // No kernel joins or slices it, which would need working memory of its size.
+        let length = Tensor::zeros(DType::U8, &[CACHED, 0]).unwrap();
+        let inputs = [&token, &decoder.buffers[0], &decoder.buffers[1], &length];
+        let profile = decoder.shared.compiled.executable.profile(&inputs, 1).unwrap();
+        assert!(profile.arena_bytes < prompt.byte_len() / 10, "{profile:?}");
+
+        // Nor does appending move it.
+        let places = |decoder: &Decoder| Vec::from_iter(decoder.buffers.iter().map(|buffer| buffer.bytes().as_ptr()));
+        let before = places(&decoder);
+        decoder.step(&[("x", &token)]).unwrap();
+        assert_eq!((places(&decoder), decoder.length()), (before, CACHED + 1));
+    }
+}
