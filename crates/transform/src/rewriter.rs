@@ -83,6 +83,11 @@ impl<'a> Rewriter<'a> {
         operand_type(self, self.ops, node, index)
     }
 
+    /// How many operands a node has a place for: one for each port, or more if the last is variadic.
+    pub(crate) fn operand_count(&self, node: &Node) -> Option<usize> {
+        Some(node.inputs.len().max(self.ops.get(&node.op).ok()?.signature.inputs.len()))
+    }
+
     /// The elements of an operand that is a constant list of integers.
     pub fn ints(&self, node: &Node, index: usize) -> Option<Vec<i64>> {
         self.operand(node, index)?.as_constant()?.ints().ok()

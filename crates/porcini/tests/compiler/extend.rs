@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex};
 
 use porcini::ir::{Attr, Attrs, Graph, Type};
 use porcini::ops::builtin::{Erf, Relu, Softmax};
-use porcini::ops::{IfTaken, Implementation, Key, Operator, Rule, Tensors, one};
+use porcini::ops::{IfTaken, Implementation, Key, Kind, Operator, Rule, Tensors, one};
 use porcini::transform::{Editor, PassDef, Pattern, Position, editing};
 use porcini::{DType, Model, Options, Registry, Result, Tensor};
 
@@ -258,4 +258,17 @@ fn scopes_nest_and_are_restored() {
         |name| Vec::from_iter(model.graph().nodes().map(|(_, node)| node.provenance.primal_attrs.get(name).cloned()));
     assert_eq!(read("a"), [Some(Attr::Int(1)), Some(Attr::Int(1)), None]);
     assert_eq!(read("b"), [Some(Attr::Int(2)), Some(Attr::Int(1)), None]);
+}
+
+#[test]
+fn rows_are_pruned_from_every_operand_of_a_variadic_operator() {
+    let mut registry = Registry::new();
+    let sum = Operator::new("lab::Sum", &["terms..."]).kind(Kind::Elementwise);
+    registry.add_op(sum.expansion(|_, terms, _| one(terms[0] + terms[1]))).unwrap();
+    let text = r#"graph(%x: f32[4]) {
+        %squares = Mul(%x, %x)
+        %sums = "lab::Sum"(%x, %squares)
+        %y = Slice(%sums) {starts = i64[1](1), ends = i64[1](2)}
+        return %y }"#;
+    assert_eq!(run(&load(text, &registry).unwrap(), &[1.0, 2.0, 3.0, 4.0]).unwrap(), [6.0]);
 }

@@ -98,9 +98,7 @@ fn operand_axes(rw: &Rewriter, node: &Node, axis: usize) -> Option<Vec<Option<us
     let (is_row, x_alone) = (axis + 1 < result.len(), Some(vec![Some(axis)]));
     (!result[axis].is(1)).then_some(())?;
     match &*node.op {
-        _ if rw.ops.kind(node) == Kind::Elementwise => {
-            (0..rw.ops.get(&node.op).ok()?.signature.inputs.len()).map(broadcast).collect()
-        }
+        _ if rw.ops.kind(node) == Kind::Elementwise => (0..rw.operand_count(node)?).map(broadcast).collect(),
         MatMul::NAME => x_alone.filter(|_| {
             is_row
                 && MatMul::of(node).is_some_and(|op| !op.transpose_a)

@@ -69,9 +69,7 @@ fn commute(rw: &Rewriter, node: &Node, transpose: &Transpose) -> Option<Commuted
         Some(commuted)
     };
     match &*node.op {
-        _ if rw.ops.kind(node) == Kind::Elementwise => {
-            Some(plain(node.inputs.len().max(rw.ops.get(&node.op).ok()?.signature.inputs.len()), None))
-        }
+        _ if rw.ops.kind(node) == Kind::Elementwise => Some(plain(rw.operand_count(node)?, None)),
         Concat::NAME => with_axis(node.inputs.len()),
         Softmax::NAME | LogSoftmax::NAME | ResizeAxis::NAME => with_axis(1),
         QuantizeLinear::NAME | DequantizeLinear::NAME if rw.ty(node.input(1)?).count().is(1) => Some(plain(1, None)),
