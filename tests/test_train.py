@@ -228,6 +228,41 @@ def test_statistics_follow_the_batches_when_asked():
     assert_near({name: trainer.model.parameters[name] for name in "mv"}, expected)
 
 
+def test_a_norm_that_is_applied_twice_moves_its_statistics_twice():
+    graph = porcini.Graph()
+    x, stored = graph.input("x", "float32", ["N", 4]), [graph.parameter(name, np.ones(4, "f")) for name in "gbmv"]
+    graph.output("y", graph.op("BatchNormalization", x, *stored) + graph.op("BatchNormalization", x * 2, *stored))
+    trainer = porcini.Trainer(graph.compile(), loss="mse", update_statistics=True)
+    loss = trainer.step(BATCH, np.zeros_like(X))
+    assert loss == pytest.approx(np.mean((2 * (X - X.mean(0)) / X.std(0) + 2) ** 2), rel=1e-3)
+    mean = variance = 1
+    for seen in (X, 2 * X):
+        mean, variance = 0.9 * mean + 0.1 * seen.mean(0), 0.9 * variance + 0.1 * seen.var(0, ddof=1)
+    assert_near({name: trainer.model.parameters[name] for name in "mv"}, {"m": mean, "v": variance})
+
+
+@pytest.mark.parametrize(
+    ("names", "options", "trained"),
+    [
+        (["w", "w"], {}, ["w", "w_"]),
+        (["w", "head.weight"], {"head": 4}, ["w", "head.weight", "head_.weight", "head.bias"]),
+        (["w", "w.lora_a"], {"lora": 2, "freeze": ["w.lora_a"]}, ["w_.lora_a", "w.lora_b"]),
+    ],
+)
+def test_weights_that_would_share_a_name_are_kept_apart(names, options, trained):
+    graph = porcini.Graph()
+    y = graph.input("x", "float32", ["N", 4])
+    for seed, name in enumerate(names):
+        y = (y @ graph.parameter(name, random(4, 4, seed=seed))).tanh()
+    graph.output("y", y)
+    model = graph.compile()
+    assert len(model.parameters) == 2
+    trainer = porcini.Trainer(model, lr=0.1, **options)
+    trainer.step(BATCH, CLASSES)
+    assert list(trainer.parameters) == trained
+    assert_close(trainer.model.run(BATCH), trainer.evaluate(BATCH, CLASSES)[1])
+
+
 @pytest.mark.parametrize("last", ["Softmax", "Relu"])
 def test_a_new_head_and_lora_export_what_they_computed(last, tmp_path):
     trainer, labels = porcini.Trainer(network(last), optimizer="adam", lr=0.05, head=5, lora=2), np.arange(8) % 5

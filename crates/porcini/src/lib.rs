@@ -41,6 +41,7 @@ mod generate;
 mod gradient;
 mod io;
 mod model;
+mod naming;
 mod options;
 mod plugin;
 pub mod protect;

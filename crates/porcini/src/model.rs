@@ -12,6 +12,7 @@ use porcini_tensor::{Context, Error, ErrorKind, FileBytes, PackedWeights, Result
 
 use crate::compile::{Compiled, Compiler};
 use crate::gradient::Recent;
+use crate::naming::name_parameters_apart;
 use crate::variants::Variants;
 use crate::{Options, Outputs, PassObserver, Precision, Registry, TensorInfo, shapes};
 
@@ -38,10 +39,11 @@ impl Model {
         Self::from_file(bytes.into(), None, options)
     }
 
-    /// Compiles a graph that was built or parsed.
+    /// Compiles a graph that was built or parsed. A parameter with the name of an earlier one gets an underscore.
     pub fn from_graph(mut graph: Graph, options: &Options) -> Result<Self> {
         let compiler = Compiler::new(options)?;
         graph.verify()?;
+        name_parameters_apart(&mut graph);
         infer_graph(&mut graph, compiler.ops())?;
         options.weights.iter().try_for_each(|weights| weights.put_into(&mut graph, compiler.ops()))?;
         Self::new(Imported { graph, ..Imported::default() }, compiler, None, None, options.observer.as_ref())

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use porcini_ir::{Graph, Name, Source, Use, ValueId};
+use porcini_ir::{Graph, Use, ValueId};
 use porcini_ops::builtin::*;
 use porcini_ops::{Kind, Op, OpRegistry};
 use porcini_tensor::Tensor;
@@ -134,25 +134,4 @@ fn is_mask(tensor: &Tensor) -> bool {
     let only =
         |other: fn(f64) -> bool| values.iter().all(|&x| x == 0.0 || other(x)) && values.iter().any(|&x| other(x));
     only(|x| x <= RULED_OUT) || (only(|x| x == 1.0) && values.contains(&0.0)) || values.iter().any(|x| !x.is_finite())
-}
-
-/// Makes named parameters of those constants that `picks` and that are the weights or the biases of layers.
-pub(crate) fn name_layer_constants(graph: &mut Graph, ops: &OpRegistry, picks: impl Fn(ValueId) -> bool) {
-    let mut taken: HashSet<Name> = graph.values().filter_map(|value| graph.name(value).cloned()).collect();
-    for value in
-        graph.values().filter(|&value| graph.source(value) == Source::Constant && picks(value)).collect::<Vec<_>>()
-    {
-        let part = match role(graph, ops, value) {
-            Role::Weight => "weight",
-            Role::Bias => "bias",
-            _ => continue,
-        };
-        let layer =
-            readers(graph, ops, value).first().map(|at| graph[at.node].provenance.name.clone()).unwrap_or_default();
-        let mut names = (0..).map(|extra| Name::from(format!("{layer}{}.{part}", "_".repeat(extra))));
-        let name = graph.name(value).cloned().or_else(|| names.find(|name| taken.insert(name.clone())));
-        let tensor = graph.make_input(value);
-        graph.set_name(value, name.unwrap_or_default());
-        graph.make_parameter(value, tensor);
-    }
 }

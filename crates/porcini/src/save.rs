@@ -10,7 +10,7 @@ use porcini_tensor::{Context, FileBytes, PackedWeights, Result, Tensor, ensure};
 
 use crate::compile::Compiler;
 use crate::foreign::write_onnx;
-use crate::roles::name_layer_constants;
+use crate::naming::{name_layer_constants, name_parameters_apart};
 use crate::variants::Variants;
 use crate::weights::has_extension;
 use crate::{Model, Options, TensorInfo, Weights, shapes};
@@ -74,6 +74,7 @@ impl Model {
         name_layer_constants(&mut graph, self.compiler.ops(), |value| {
             source.value_numbered(value.number()).is_none_or(|same| !source.is_literal(same))
         });
+        name_parameters_apart(&mut graph);
         let scheduled_passes = self.compiler.scheduled_passes();
         Ok(Imported { scheduled_passes, is_optimised: true, ..self.described(graph)? })
     }

@@ -44,6 +44,7 @@ pub use self::samples::{Sample, Samples};
 pub use self::settings::{Calibration, LayerPrecision, Mode, Quantisation};
 use crate::Model;
 use crate::compile::Compiler;
+use crate::naming::name_parameters_apart;
 
 impl Model {
     /// A quantised copy, and what that cost and saved. It is [protected](Self::is_protected) if this model is.
@@ -69,7 +70,8 @@ impl Model {
         }
         let (layers, bench) = (report::layers(&trials, &plan)?, trials.bench);
 
-        let graph = apply(compiler, &saved.graph, quantiser, plan)?;
+        let mut graph = apply(compiler, &saved.graph, quantiser, plan)?;
+        name_parameters_apart(&mut graph);
         let compiler = Compiler { shapes: Vec::new(), ..compiler.clone() };
         // Like a saved model's graph, it has been through the pipeline.
         let quantised = Self::new(Imported { graph, ..saved }, compiler, None, Some(PackedWeights::default()), None)?;

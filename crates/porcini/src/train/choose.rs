@@ -6,7 +6,8 @@ use porcini_tensor::{Result, ensure};
 
 use super::TrainOptions;
 use super::options::matches;
-use crate::roles::{Role, name_layer_constants, readers, role};
+use crate::naming::name_layer_constants;
+use crate::roles::{Role, readers, role};
 
 /// How many names an error lists.
 const MAX_LISTED: usize = 8;

@@ -80,15 +80,16 @@ fn draw_by_key(editor: &mut Editor, key: ValueId) -> Result<()> {
     Ok(())
 }
 
-/// Each stored statistic is an output, which this replaces with its next value.
+/// Each stored statistic is an output, which this replaces with its next value. Nodes that share one move it in turn.
 fn use_batch_statistics(editor: &mut Editor) -> Result<()> {
     let mut outputs: Vec<(Name, ValueId)> =
         editor.outputs().iter().map(|output| (output.name.clone(), output.value)).collect();
+    let stored: Vec<ValueId> = outputs.iter().map(|(_, value)| *value).collect();
     for id in editor.live_nodes() {
         let (node, Some(op)) = (editor[id].clone(), BatchNormalization::of(&editor[id])) else { continue };
         // A narrow statistic reaches the node through a cast.
         let kept = |x: ValueId| editor.producer(x).and_then(|cast| editor[cast].input(0)).unwrap_or(x);
-        let position = |index| node.input(index).and_then(|x| outputs.iter().position(|(_, value)| *value == kept(x)));
+        let position = |index| node.input(index).and_then(|x| stored.iter().position(|&value| value == kept(x)));
         let (Some(mean_at), Some(variance_at)) = (position(3), position(4)) else { continue };
         let built = editor.build(|b| {
             let operands = b.operands(&node);

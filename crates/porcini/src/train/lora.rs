@@ -10,6 +10,7 @@ use porcini_transform::Editor;
 use super::Lora;
 use super::head::fresh_weights;
 use crate::compile::Compiler;
+use crate::naming::TakenNames;
 
 /// The update to one weight.
 pub(super) struct Adapter {
@@ -48,6 +49,7 @@ pub(super) fn adapt(
     lora: Lora,
     rng: &mut Rng,
 ) -> Result<(Graph, Vec<Adapter>)> {
+    let mut taken = TakenNames::of(&graph);
     let (mut editor, mut adapters) = (Editor::new(graph, ops), Vec::new());
     for &weight in weights {
         let (ty, name) = (editor.ty(weight).clone(), editor.name(weight).cloned().unwrap_or_default());
@@ -56,7 +58,7 @@ pub(super) fn adapt(
             continue;
         };
         let (inputs, outputs) = if is_transposed { (columns, rows) } else { (rows, columns) };
-        let factors = ["a", "b"].map(|factor| Name::from(format!("{name}.lora_{factor}")));
+        let factors = ["a", "b"].map(|factor| taken.claim(&format!("{name}.lora_{factor}")));
         let tensors = [
             fresh_weights(rng, ty.dtype, &[inputs, lora.rank], inputs)?,
             Tensor::zeros(ty.dtype, &[lora.rank, outputs])?,

@@ -1,6 +1,6 @@
 //! The model that is being trained, with its weights taken out of it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use fastrand::Rng;
@@ -15,6 +15,7 @@ use super::loss::Objective;
 use super::options::matches;
 use super::{TrainOptions, head, private};
 use crate::compile::Compiler;
+use crate::naming::name_parameters_apart;
 use crate::{Metadata, Model, TensorInfo};
 
 pub(super) struct Network {
@@ -106,6 +107,7 @@ impl Network {
         find_nameless_weights(&mut base, ops);
         let head =
             options.head.map_or(Ok(Vec::new()), |width| head::new_head(&mut base, ops, output, width, &mut rng))?;
+        name_parameters_apart(&mut base);
         let mut chosen = chosen_weights(&base, ops, options)?;
         chosen.retain(|weight| !head.contains(weight));
 
@@ -127,12 +129,6 @@ impl Network {
             .map(|value| Variable::new(&graph, value))
             .collect();
         ensure!(!weights.is_empty(), "there are no weights to train");
-        let norms =
-            graph.nodes().filter(|(_, node)| options.update_statistics && BatchNormalization::of(node).is_some());
-        let statistics = norms.flat_map(|(_, node)| [3, 4].map(|index| node.input(index))).flatten();
-        let statistics = statistics
-            .filter(|&value| graph.source(value) == Source::Parameter)
-            .map(|value| Variable::new(&graph, value));
 
         let mut registry = crate::Registry::clone(model.registry());
         private::register(&mut registry)?;
@@ -141,7 +137,7 @@ impl Network {
             plain_compiler: model.compiler.clone(),
             compiler: Compiler { registry: Arc::new(registry), ..model.compiler.clone() },
             objective: Objective { loss: options.loss.clone(), output, ty, class_axis: options.class_axis },
-            statistics: statistics.collect(),
+            statistics: if options.update_statistics { statistics(&graph) } else { Vec::new() },
             inputs: model.inputs().to_vec(),
             metadata: model.metadata().clone(),
             base,
@@ -178,6 +174,15 @@ impl Network {
         }
         self.plain_compiler.derived(graph, self.metadata.clone())
     }
+}
+
+/// BatchNorm's stored means and variances, each once, though a layer may be applied several times.
+fn statistics(graph: &Graph) -> Vec<Variable> {
+    let norms = graph.nodes().filter(|(_, node)| BatchNormalization::of(node).is_some());
+    let operands = norms.flat_map(|(_, node)| [3, 4].map(|index| node.input(index))).flatten();
+    let mut seen = HashSet::new();
+    let stored = operands.filter(|&value| graph.source(value) == Source::Parameter && seen.insert(value));
+    stored.map(|value| Variable::new(graph, value)).collect()
 }
 
 fn mark_for_recomputing(graph: &mut Graph, patterns: &[String]) -> Result<()> {
