@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use porcini_formats::{Imported, Metadata, Variant, native, sealed};
 use porcini_ir::{Graph, Name, Source, ValueId};
@@ -11,8 +12,9 @@ use porcini_tensor::{Context, Error, ErrorKind, FileBytes, PackedWeights, Result
 
 use crate::compile::{Compiled, Compiler};
 use crate::gradient::Recent;
+use crate::naming::name_parameters_apart;
 use crate::variants::Variants;
-use crate::{Options, Outputs, PassObserver, Precision, TensorInfo, shapes};
+use crate::{Options, Outputs, PassObserver, Precision, Registry, TensorInfo, shapes};
 
 /// A compiled model. It is immutable, and many threads may run it at once on the one copy of its weights.
 pub struct Model {
@@ -37,10 +39,11 @@ impl Model {
         Self::from_file(bytes.into(), None, options)
     }
 
-    /// Compiles a graph that was built or parsed.
+    /// Compiles a graph that was built or parsed. A parameter with the name of an earlier one gets an underscore.
     pub fn from_graph(mut graph: Graph, options: &Options) -> Result<Self> {
         let compiler = Compiler::new(options)?;
         graph.verify()?;
+        name_parameters_apart(&mut graph);
         infer_graph(&mut graph, compiler.ops())?;
         options.weights.iter().try_for_each(|weights| weights.put_into(&mut graph, compiler.ops()))?;
         Self::new(Imported { graph, ..Imported::default() }, compiler, None, None, options.observer.as_ref())
@@ -128,6 +131,11 @@ impl Model {
         };
         let parameters = graph.values().filter(|&value| graph.source(value) == Source::Parameter).filter(is_weight);
         parameters.filter_map(|value| graph.name(value).zip(graph.constant(value)))
+    }
+
+    /// The operators and passes that it was compiled with.
+    pub fn registry(&self) -> &Arc<Registry> {
+        &self.compiler.registry
     }
 
     /// How many threads one run may use.

@@ -21,10 +21,12 @@ mod grid;
 mod histogram;
 mod layers;
 mod measure;
+mod quantiser;
 mod report;
 mod rewrite;
 mod samples;
 mod settings;
+mod statistics;
 
 use std::sync::Mutex;
 
@@ -36,12 +38,13 @@ use porcini_tensor::{PackedWeights, Result, ensure};
 use porcini_transform::{PassDef, PassRegistry, Position};
 
 use self::measure::Trials;
+use self::quantiser::Quantiser;
 pub use self::report::{Change, LayerReport, Report};
-use self::rewrite::Quantiser;
 pub use self::samples::{Sample, Samples};
 pub use self::settings::{Calibration, LayerPrecision, Mode, Quantisation};
 use crate::Model;
 use crate::compile::Compiler;
+use crate::naming::name_parameters_apart;
 
 impl Model {
     /// A quantised copy, and what that cost and saved. It is [protected](Self::is_protected) if this model is.
@@ -67,7 +70,8 @@ impl Model {
         }
         let (layers, bench) = (report::layers(&trials, &plan)?, trials.bench);
 
-        let graph = apply(compiler, &saved.graph, quantiser, plan)?;
+        let mut graph = apply(compiler, &saved.graph, quantiser, plan)?;
+        name_parameters_apart(&mut graph);
         let compiler = Compiler { shapes: Vec::new(), ..compiler.clone() };
         // Like a saved model's graph, it has been through the pipeline.
         let quantised = Self::new(Imported { graph, ..saved }, compiler, None, Some(PackedWeights::default()), None)?;
