@@ -41,7 +41,7 @@ impl Compiler {
         })
     }
 
-    pub(crate) fn ops(&self) -> &Arc<OpRegistry> {
+    pub(crate) fn ops(&self) -> &OpRegistry {
         self.registry.ops()
     }
 

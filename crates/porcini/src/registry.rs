@@ -13,7 +13,7 @@ pub(crate) type Predicate = Arc<dyn Fn(f32, f32) -> Result<bool> + Send + Sync>;
 /// The built-in operators and passes, plus any that are added. It is a value: there is no global one.
 #[derive(Clone)]
 pub struct Registry {
-    ops: Arc<OpRegistry>,
+    ops: OpRegistry,
     passes: PassRegistry,
     predicates: Vec<(String, Predicate)>,
     is_builtin: bool,
@@ -26,7 +26,7 @@ impl Registry {
             true => (OpRegistry::builtin(), PassRegistry::builtin_and(crate::quantize::passes())),
             false => (OpRegistry::builtin_forward(), PassRegistry::default()),
         };
-        Self { ops: Arc::new(ops), passes, predicates: Vec::new(), is_builtin: true }
+        Self { ops, passes, predicates: Vec::new(), is_builtin: true }
     }
 
     /// Whether it is as [`Registry::new`] made it, so that any process has its like.
@@ -40,7 +40,7 @@ impl Registry {
     }
 
     /// The operators.
-    pub fn ops(&self) -> &Arc<OpRegistry> {
+    pub fn ops(&self) -> &OpRegistry {
         &self.ops
     }
 
@@ -61,7 +61,7 @@ impl Registry {
         let (key, name) = (Key::from(&def), &def.signature.name);
         let is_free = if_taken == IfTaken::Replace || foreign::imports("onnx", name) != Some(true);
         ensure!(is_free, "the operator {name} is already registered; replace it explicitly");
-        Arc::make_mut(&mut self.changed().ops).register(def, if_taken).map(|()| key)
+        self.changed().ops.register(def, if_taken).map(|()| key)
     }
 
     /// Adds a rule for an operator's type or name. It is an error if the operator has such a rule.
@@ -71,7 +71,7 @@ impl Registry {
 
     /// [`Registry::add_rule`], which may take the place of another, even a built-in's.
     pub fn set_rule(&mut self, key: impl Into<Key>, rule: Rule, if_taken: IfTaken) -> Result<()> {
-        Arc::make_mut(&mut self.changed().ops).set_rule(key.into(), rule, if_taken)
+        self.changed().ops.set_rule(key.into(), rule, if_taken)
     }
 
     /// Says how an operator of a file format, such as `onnx`, is built from ours.
@@ -86,7 +86,7 @@ impl Registry {
             .ok_or_else(|| error!(Unsupported: "the format {format:?} takes no import rules"))?;
         let is_free = if_taken == IfTaken::Replace || !is_read;
         ensure!(is_free, "{op} of {format} already has an import rule; replace it explicitly");
-        Arc::make_mut(&mut self.changed().ops).set_import(format, op, Arc::new(rule), if_taken)
+        self.changed().ops.set_import(format, op, Arc::new(rule), if_taken)
     }
 
     /// Adds an opaque predicate, for [`Protection::predicates`](crate::protect::Protection::predicates). A name that is

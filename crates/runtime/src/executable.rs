@@ -37,7 +37,7 @@ pub struct Executable {
 /// What is compiled for.
 #[derive(Clone)]
 pub(crate) struct Target {
-    pub(crate) ops: Arc<OpRegistry>,
+    pub(crate) ops: OpRegistry,
     pub(crate) cpu: Cpu,
     pub(crate) exactness: Exactness,
     pub(crate) store: Option<Arc<Store>>,
@@ -67,7 +67,7 @@ impl Executable {
     /// Compiles a graph whose types have been inferred.
     pub fn compile(
         graph: Graph,
-        ops: Arc<OpRegistry>,
+        ops: OpRegistry,
         cpu: Cpu,
         exactness: Exactness,
         store: Option<Arc<Store>>,
@@ -76,7 +76,7 @@ impl Executable {
     }
 
     /// [`Executable::compile`] for a graph that will mostly run on one token at a time.
-    pub fn compile_for_decoding(graph: Graph, ops: Arc<OpRegistry>, cpu: Cpu, exactness: Exactness) -> Result<Self> {
+    pub fn compile_for_decoding(graph: Graph, ops: OpRegistry, cpu: Cpu, exactness: Exactness) -> Result<Self> {
         Self::for_target(graph, Target { ops, cpu, exactness, store: None, has_few_rows: true, specialises: true })
     }
 

@@ -1,7 +1,5 @@
 //! The fallback for a node that no built-in kernel takes: a user's code, or its operator's reference implementation.
 
-use std::sync::Arc;
-
 use porcini_ops::{NoRegions, OpRegistry, Operation, UserCode};
 use porcini_tensor::{Tensor, TensorRef, ensure};
 
@@ -26,7 +24,7 @@ pub(super) fn select(selector: &mut Selector, id: NodeId) -> Result<Box<dyn Kern
 struct Reference {
     operation: Operation,
     operands: Vec<Option<usize>>,
-    ops: Arc<OpRegistry>,
+    ops: OpRegistry,
 }
 
 impl Kernel for Reference {
