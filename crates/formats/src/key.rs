@@ -5,8 +5,10 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::path::Path;
 
-use porcini_tensor::{Context, Result, ensure};
+use porcini_tensor::{Context, Result, ensure, error};
 use zeroize::Zeroizing;
+
+pub(crate) type Bytes32 = Zeroizing<[u8; Key::LEN]>;
 
 /// The key of an encrypted file. It is wiped when dropped, and never printed.
 #[derive(Clone, PartialEq, Eq)]
@@ -19,7 +21,7 @@ impl Key {
     /// Makes a random key, and writes it in hexadecimal to a new file that only its owner can read.
     pub fn generate(path: impl AsRef<Path>) -> Result<Self> {
         let (path, mut key) = (path.as_ref(), Self::new(Vec::with_capacity(2 * Self::LEN + 1)));
-        crate::sealed::random()?.iter().try_for_each(|byte| write!(key.0, "{byte:02x}"))?;
+        random()?.iter().try_for_each(|byte| write!(key.0, "{byte:02x}"))?;
         key.0.push(b'\n');
         let mut options = File::options();
         #[cfg(unix)]
@@ -64,6 +66,12 @@ impl fmt::Debug for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("Key(..)")
     }
+}
+
+pub(crate) fn random() -> Result<Bytes32> {
+    let mut bytes = Bytes32::default();
+    getrandom::fill(&mut *bytes).map_err(|fault| error!(Io: "the system gives no random numbers: {fault}"))?;
+    Ok(bytes)
 }
 
 fn from_hexadecimal(digits: &[u8]) -> Option<Zeroizing<Vec<u8>>> {

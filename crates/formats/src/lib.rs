@@ -12,9 +12,9 @@ mod detect;
 #[cfg(feature = "foreign")]
 mod encrypted;
 #[cfg(feature = "foreign")]
-pub mod flat;
+mod flat;
 #[cfg(feature = "foreign")]
-pub mod idioms;
+mod idioms;
 mod key;
 #[cfg(feature = "foreign")]
 pub mod lite;
@@ -30,6 +30,8 @@ pub mod onnx;
 mod replace;
 pub mod safetensors;
 pub mod sealed;
+#[cfg(feature = "foreign")]
+mod storage;
 #[cfg(feature = "foreign")]
 pub mod tflite;
 

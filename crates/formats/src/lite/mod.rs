@@ -12,13 +12,14 @@ use std::collections::HashSet;
 
 use porcini_ir::Graph;
 use porcini_ops::OpRegistry;
-use porcini_tensor::{Context, Result, ensure};
+use porcini_tensor::{Context, FileBytes, Result, ensure};
 
 use self::flow::Flow;
+use self::names::distinct;
 use self::schema::Model;
 use crate::flat::Flat;
 use crate::idioms::UnknownOperators;
-use crate::{Imported, Metadata, ModelFile};
+use crate::{Imported, Metadata};
 
 /// How import rules name this format.
 const FORMAT: &str = "lite";
@@ -28,8 +29,8 @@ pub fn reads(op: &str) -> bool {
     flow::OPERATORS.contains(&op) || translate::ours(op).is_some()
 }
 
-pub(crate) fn import(file: &ModelFile, registry: &OpRegistry) -> Result<Imported> {
-    let flat = Flat::new(&file.bytes);
+pub(crate) fn import(file: &FileBytes, registry: &OpRegistry) -> Result<Imported> {
+    let flat = Flat::new(file);
     let mut model = Model::read(&flat)?;
     training::keep_forward_part(&mut model)?;
     let mut unknown = UnknownOperators::default();
@@ -61,13 +62,4 @@ pub(crate) fn import(file: &ModelFile, registry: &OpRegistry) -> Result<Imported
     let metadata =
         Metadata { producer_name: model.version.into(), graph_name: model.name.into(), ..Metadata::default() };
     Ok(Imported { declared_outputs: vec![None; model.outputs.len()], graph, metadata, ..Imported::default() })
-}
-
-/// Tensors need have no names, nor different ones.
-fn distinct(name: &str, role: &str, place: usize, taken: &mut HashSet<String>) -> String {
-    let mut name = if name.is_empty() { format!("{role}_{place}") } else { name.to_owned() };
-    while !taken.insert(name.clone()) {
-        name = format!("{name}_{place}");
-    }
-    name
 }

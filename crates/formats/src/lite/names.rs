@@ -1,4 +1,6 @@
-//! The names of Lite's operators.
+//! The names of Lite's operators and tensors.
+
+use std::collections::HashSet;
 
 /// In the order of their tags, which start at one.
 const NAMES: &str = "\
@@ -30,4 +32,13 @@ const NAMES: &str = "\
 
 pub(super) fn operator(tag: u8) -> Option<&'static str> {
     NAMES.split(' ').nth(usize::from(tag).checked_sub(1)?)
+}
+
+/// Tensors need have no names, nor different ones.
+pub(super) fn distinct(name: &str, role: &str, place: usize, taken: &mut HashSet<String>) -> String {
+    let mut name = if name.is_empty() { format!("{role}_{place}") } else { name.to_owned() };
+    while !taken.insert(name.clone()) {
+        name = format!("{name}_{place}");
+    }
+    name
 }

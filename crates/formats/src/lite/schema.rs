@@ -4,8 +4,8 @@ use std::collections::HashSet;
 
 use porcini_tensor::{Result, ensure, error};
 
+use super::names::{self, distinct};
 use super::tensor::Stored;
-use super::{distinct, names};
 use crate::flat::{Flat, Table};
 
 pub(super) struct Model<'a> {

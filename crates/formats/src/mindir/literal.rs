@@ -6,7 +6,7 @@ use porcini_tensor::{DType, Result, Shape, Tensor, bail, checked_len, ensure, er
 
 use super::proto::{AttributeProto, TensorProto, kind};
 use super::value::Value;
-use crate::ModelFile;
+use crate::storage::Storage;
 
 /// Each element type, with its number in a tensor and its number as an operand, which MindSpore calls a `TypeId`.
 const DTYPES: [(DType, i32, i64); 14] = [
@@ -55,7 +55,7 @@ pub(super) fn recorded_types(proto: &AttributeProto) -> Vec<Option<Type>> {
 }
 
 /// The elements stay where they are in the model's file, or in one beside it.
-pub(super) fn tensor(file: &ModelFile, proto: &TensorProto) -> Result<Tensor> {
+pub(super) fn tensor(file: &Storage, proto: &TensorProto) -> Result<Tensor> {
     let is_plain = proto.compression_type == 0 && proto.quant_params.is_empty();
     ensure!(is_plain, Unsupported: "it is quantised or compressed; use the model from before that step");
     let shape: Option<Shape> = proto.dims.iter().map(|&size| size.try_into().ok()).collect();
@@ -63,13 +63,13 @@ pub(super) fn tensor(file: &ModelFile, proto: &TensorProto) -> Result<Tensor> {
     let dtype = dtype(proto.data_type)?;
     let size = checked_len(dtype, &shape)? * dtype.size();
     let (holder, bytes) = match &proto.external_data {
-        Some(at) => file.external.part(&at.location, at.offset.try_into().unwrap_or(usize::MAX), size)?,
+        Some(at) => file.external(&at.location, at.offset.try_into().unwrap_or(usize::MAX), size)?,
         None => (file.bytes.clone(), proto.raw_data.clone().unwrap_or_default()),
     };
     holder.tensor(dtype, &shape, bytes)
 }
 
-pub(super) fn attribute(file: &ModelFile, proto: &AttributeProto) -> Result<Value> {
+pub(super) fn attribute(file: &Storage, proto: &AttributeProto) -> Result<Value> {
     let (prefix, layout) = proto.ref_attr_name.split_once(':').unwrap_or((&proto.ref_attr_name, ""));
     match (prefix, proto.r#type, proto.tensors.first()) {
         ("none", ..) | (_, kind::NONE, _) => Ok(Value::None),

@@ -28,7 +28,8 @@ use self::program::Program;
 use self::proto::{AttributeProto, ModelProto, ValueInfoProto, kind};
 use self::scope::Scope;
 use self::value::Value;
-use crate::{Imported, Metadata, ModelFile};
+use crate::storage::Storage;
+use crate::{Imported, Metadata};
 
 /// The primitives that can be imported, in order.
 pub fn operators() -> BTreeSet<&'static str> {
@@ -40,7 +41,7 @@ pub(crate) fn has_signature(bytes: &[u8]) -> bool {
     matches!(bytes, [0x0a, 3..=16, b'0'..=b'9', b'.', ..])
 }
 
-pub(crate) fn import(file: &ModelFile, registry: &OpRegistry) -> Result<Imported> {
+pub(crate) fn import(file: &Storage, registry: &OpRegistry) -> Result<Imported> {
     let bytes = file.bytes.bytes();
     let model = ModelProto::decode(bytes.clone()).map_err(|fault| {
         error!("this MindIR file is cut short or damaged: its {} bytes do not decode ({fault})", bytes.len())

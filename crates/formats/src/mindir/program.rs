@@ -11,11 +11,11 @@ use super::structure::{self, Resolve};
 use super::translate::{self, Translate};
 use super::value::{Kind, Value};
 use super::{literal, user};
-use crate::ModelFile;
 use crate::idioms::UnknownOperators;
+use crate::storage::Storage;
 
 pub(super) struct Program<'a> {
-    pub(super) file: &'a ModelFile,
+    pub(super) file: &'a Storage,
     pub(super) registry: &'a OpRegistry,
     /// The revision of the format, which is 0 in 1.x.
     pub(super) version: i64,
@@ -60,7 +60,7 @@ impl<'a> Program<'a> {
     const SPARE_STEPS: usize = 1 << 22;
 
     pub(super) fn new(
-        file: &'a ModelFile,
+        file: &'a Storage,
         registry: &'a OpRegistry,
         model: &'a ModelProto,
         entry: &'a GraphProto,

@@ -2,7 +2,6 @@
 
 mod data_files;
 mod export;
-mod external;
 mod function;
 mod node;
 mod order;
@@ -23,7 +22,6 @@ use prost::Message;
 
 pub(crate) use self::data_files::data_files;
 pub use self::export::write;
-pub(crate) use self::external::ExternalData;
 use self::function::Functions;
 use self::proto::{GraphProto, ModelProto, NodeProto, OperatorSetId};
 use self::scope::Scope;
@@ -31,7 +29,8 @@ use self::tensor::{TensorReader, declared_type};
 use self::translate::{Translate, Translations};
 pub use self::value::{read_value, value_name};
 use crate::idioms::UnknownOperators;
-use crate::{Imported, Metadata, ModelFile, Variant};
+use crate::storage::Storage;
+use crate::{Imported, Metadata, Variant};
 
 /// The versions of the `ai.onnx` operator set that Porcini reads.
 pub const OPSETS: std::ops::RangeInclusive<i64> = 7..=29;
@@ -54,7 +53,7 @@ struct Importer<'a> {
     second_readings: Cell<usize>,
 }
 
-pub(crate) fn import(file: &ModelFile, registry: &OpRegistry, variant: &Variant) -> Result<Imported> {
+pub(crate) fn import(file: &Storage, registry: &OpRegistry, variant: &Variant) -> Result<Imported> {
     let model = decode(&file.bytes)?;
     let proto =
         model.graph.as_ref().ok_or_else(|| error!("this file holds no graph: it is cut short, or is no model"))?;

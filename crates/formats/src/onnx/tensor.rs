@@ -5,9 +5,9 @@ use std::cell::Cell;
 use porcini_ir::{Dim, Type};
 use porcini_tensor::{Buffer, Context, DType, Result, Shape, Tensor, TensorWriter, checked_len, ensure, error};
 
-use super::proto::{Dimension, SparseTensorProto, TensorProto, TensorType, TypeProto};
-use crate::ModelFile;
-use crate::bits::unpack;
+use super::proto::{Dimension, Entry, SparseTensorProto, TensorProto, TensorType, TypeProto};
+use crate::bits::{packed_len, unpack};
+use crate::storage::Storage;
 
 /// ONNX's number for each element type.
 #[rustfmt::skip]
@@ -72,7 +72,7 @@ fn shape(dims: &[i64]) -> Result<Shape> {
 
 /// Reads the tensors of one file.
 pub(super) struct TensorReader<'a> {
-    file: &'a ModelFile,
+    file: &'a Storage,
     /// What sparse tensors have grown to so far.
     sparse_bytes: Cell<usize>,
 }
@@ -81,7 +81,7 @@ impl<'a> TensorReader<'a> {
     /// Sparse tensors are made dense, so a tiny file could otherwise ask for any amount of memory.
     const MAX_SPARSE_BYTES: usize = 1 << 30;
 
-    pub(super) fn new(file: &'a ModelFile) -> Self {
+    pub(super) fn new(file: &'a Storage) -> Self {
         Self { file, sparse_bytes: Cell::new(0) }
     }
 
@@ -121,15 +121,13 @@ impl<'a> TensorReader<'a> {
         if dtype == DType::Bool || dtype.bits() >= 8 || (dtype.bits() == 6 && !is_raw) {
             return self.stored(proto, dtype, &shape);
         }
-        let packed = self.stored(proto, DType::U8, &[(len * dtype.bits() as usize).div_ceil(8)]);
+        let packed = self.stored(proto, DType::U8, &[packed_len(dtype, len)]);
         unpack(packed.at(|| format!("the packed bytes of {dtype}{shape:?}"))?.bytes(), dtype, &shape)
     }
 
     fn stored(&self, proto: &TensorProto, dtype: DType, shape: &[usize]) -> Result<Tensor> {
         if proto.is_external {
-            let (file, bytes) =
-                self.file.external.read(&proto.external_data, checked_len(dtype, shape)? * dtype.size())?;
-            return file.tensor(dtype, shape, bytes);
+            return self.external(&proto.external_data, dtype, shape);
         }
         if !proto.raw_data.is_empty() {
             return self.file.bytes.tensor(dtype, shape, proto.raw_data.clone());
@@ -147,5 +145,19 @@ impl<'a> TensorReader<'a> {
             element.copy_from_slice(&word[..dtype.size()]);
         }
         Tensor::from_buffer(dtype, shape, buffer)
+    }
+
+    /// A tensor in another file, at the place that these entries give.
+    fn external(&self, entries: &[Entry], dtype: DType, shape: &[usize]) -> Result<Tensor> {
+        let size = checked_len(dtype, shape)? * dtype.size();
+        let entry = |key: &str| entries.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str());
+        let number = |key: &str, default: usize| {
+            entry(key).map_or(Ok(default), |text| text.parse().map_err(|_| error!("its external {key} is {text:?}")))
+        };
+        let location = entry("location").ok_or_else(|| error!("its external data has no location"))?;
+        let (offset, length) = (number("offset", 0)?, number("length", size)?);
+        ensure!(length == size, "it needs {size} bytes, but its external length is {length}");
+        let (file, bytes) = self.file.external(location, offset, size)?;
+        file.tensor(dtype, shape, bytes)
     }
 }

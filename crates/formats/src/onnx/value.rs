@@ -7,7 +7,7 @@ use prost::Message;
 
 use super::proto::{ContainerProto, TensorProto};
 use super::tensor::TensorReader;
-use crate::ModelFile;
+use crate::storage::Storage;
 
 /// The name in a file, if it has one, whatever kind of value it holds.
 pub fn value_name(path: &Path) -> Result<Option<String>> {
@@ -20,7 +20,7 @@ pub fn value_name(path: &Path) -> Result<Option<String>> {
 /// The value in a file. The file does not say what kind it is, so `dtype` does.
 pub fn read_value(path: &Path, dtype: DType) -> Result<Tensor> {
     let read = |bytes| {
-        let file = ModelFile::new(bytes, Some(path));
+        let file = Storage::new(bytes, Some(path));
         match dtype {
             DType::Map => Err(error!(Unsupported: "maps cannot be read from files")),
             DType::Sequence | DType::Optional => container(&TensorReader::new(&file), &decode(&file.bytes)?, dtype),

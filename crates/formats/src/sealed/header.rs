@@ -3,8 +3,8 @@
 use porcini_tensor::{Buffer, Result, ensure, error};
 use prost::Message;
 
-use super::secret::{Purpose, Secret, random};
-use crate::Key;
+use super::secret::{Purpose, Secret};
+use crate::key::{Key, random};
 
 const SIGNATURE: [u8; 12] = *b"\x89PORSEAL\r\n\x1a\n";
 const VERSION: u32 = 1;

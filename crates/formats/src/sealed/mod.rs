@@ -15,7 +15,6 @@ use bytes::Bytes;
 use porcini_tensor::{Buffer, Context, FileBytes, Result, ensure, error};
 
 pub use self::header::{Header, Lock, has_signature};
-pub(crate) use self::secret::random;
 pub use self::secret::{Purpose, Secret};
 use crate::replace::{remove_leftovers, replace_file};
 

@@ -8,14 +8,12 @@ use porcini_tensor::{Result, error};
 use sha2::Sha256;
 use zeroize::Zeroizing;
 
-use crate::Key;
+use crate::key::{Bytes32, random};
 
 /// RFC 9106's choice for when memory is limited. They are part of the format, so that no file can ask for more.
 const STRETCH_KIB: u32 = 64 << 10;
 const STRETCH_PASSES: u32 = 3;
 const STRETCH_LANES: u32 = 4;
-
-type Bytes32 = Zeroizing<[u8; Key::LEN]>;
 
 /// What a derived key is for. The numbers are part of the format.
 #[derive(Clone, Copy)]
@@ -66,10 +64,4 @@ impl Secret {
         let mut cipher = ctr::Ctr128BE::<Aes256>::new((&*key).into(), &[0; 16].into());
         move |bytes| cipher.apply_keystream(bytes)
     }
-}
-
-pub(crate) fn random() -> Result<Bytes32> {
-    let mut bytes = Bytes32::default();
-    getrandom::fill(&mut *bytes).map_err(|fault| error!(Io: "the system gives no random numbers: {fault}"))?;
-    Ok(bytes)
 }

@@ -11,7 +11,8 @@ use porcini_ops::{Builder, Expr, Exprs, Interpreter, Op, OpRegistry, Site, one};
 use porcini_tensor::{DType, Result, Tensor, ensure};
 
 use super::node::{Form, OurNode, Spec};
-use super::table::{Survey, Table};
+use super::survey::Survey;
+use super::table::Table;
 use super::{LEAST_OPSET, Versions};
 
 /// What the operator of a lowered node begins with, so that it is never taken for ours of the same name.

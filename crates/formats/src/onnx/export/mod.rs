@@ -7,6 +7,7 @@ mod emit;
 mod file;
 mod lower;
 mod node;
+mod survey;
 mod table;
 mod value;
 
@@ -100,7 +101,7 @@ mod tests {
         assert_eq!(folder.path().read_dir().unwrap().count(), 2);
 
         assert!(path.metadata().unwrap().len() < 4096 && folder.path().join("m.onnx.data").is_file());
-        let file = ModelFile::new(FileBytes::open(&path).unwrap(), Some(&path));
+        let file = ModelFile::with_key(FileBytes::open(&path).unwrap(), Some(&path), None).unwrap();
         let read = file.import(&registry, &Variant::default()).unwrap().graph;
         assert!(read.outputs().iter().map(|output| read.constant(output.value).unwrap()).eq(weights.iter().flatten()));
     }

@@ -7,7 +7,7 @@ use porcini_ops::{Builder, Expr, Exprs, Op, Operation};
 use porcini_tensor::{DType, Result};
 
 use super::LEAST_OPSET;
-use super::table::Survey;
+use super::survey::Survey;
 
 /// How a node is said in ONNX.
 pub(super) enum Form<'b> {

@@ -1,7 +1,6 @@
 //! Activation functions.
 
 use super::prelude::*;
-pub(super) use crate::idioms::elu;
 
 pub(super) const TABLE: Table = &[
     ("Celu", |n| n.attr_or("alpha", 1.0).and_then(|alpha| formula(n, |x| celu(x, alpha)))),

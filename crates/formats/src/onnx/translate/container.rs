@@ -2,7 +2,6 @@
 
 use porcini_ops::Builder;
 
-use super::control::{build_loop, result_types};
 use super::prelude::*;
 
 pub(super) const TABLE: Table = &[

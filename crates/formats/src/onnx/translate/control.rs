@@ -5,8 +5,6 @@ use porcini_tensor::ErrorKind;
 
 use super::container::{item, pack};
 use super::prelude::*;
-use crate::idioms::sizeless;
-pub(super) use crate::idioms::{build_loop, result_types, types};
 
 pub(super) const TABLE: Table = &[("If", branch), ("Loop", repeat)];
 

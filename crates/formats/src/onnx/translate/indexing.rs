@@ -1,7 +1,6 @@
 //! Gathering, scattering, searching and masking.
 
 use super::prelude::*;
-use crate::idioms::diagonals;
 
 pub(super) const TABLE: Table = &[
     ("Compress", compress),

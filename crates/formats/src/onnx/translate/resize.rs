@@ -2,7 +2,6 @@
 
 use super::nn::conv_op;
 use super::prelude::*;
-use crate::idioms::{Amounts, resize_axes};
 
 pub(super) const TABLE: Table = &[("ConvTranspose", conv_transpose), ("Resize", resize), ("Upsample", upsample)];
 

@@ -2,7 +2,7 @@
 
 use porcini_ir::Graph;
 
-use super::control::{build_loop, loop_body};
+use super::control::loop_body;
 use super::prelude::*;
 
 pub(super) const TABLE: Table = &[("Scan", |n| if n.opset >= 9 { scan(n) } else { scan_batches(n) })];

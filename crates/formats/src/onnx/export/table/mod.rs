@@ -11,7 +11,6 @@ mod quantised;
 mod reduce;
 mod resample;
 mod sizes;
-mod survey;
 mod trees;
 mod types;
 mod window;
@@ -20,7 +19,6 @@ use porcini_ops::Signature;
 use porcini_tensor::{Result, bail, ensure};
 use rustc_hash::FxHashMap;
 
-pub(super) use self::survey::Survey;
 use self::types::Types;
 use super::node::{Form, OurNode};
 use crate::onnx::user;
@@ -87,9 +85,7 @@ mod prelude {
     pub(super) use super::super::node::{Form, OurNode, Twin, as_list, formula, made_by, solely_made_by};
     pub(super) use super::Lines;
     pub(super) use super::types::*;
-
-    /// A slice's end that is past any axis.
-    pub(super) const END: i64 = i64::MAX;
+    pub(super) use crate::idioms::END;
 
     /// The elements of a constant list of integers.
     pub(super) fn constant_ints(x: Expr) -> Option<Vec<i64>> {

@@ -1,17 +1,16 @@
 //! What a line needs to know of the whole graph, gathered before any of it is rewritten.
 
-use porcini_ir::{Graph, Node, ValueId};
-use porcini_ops::{OpRegistry, operand_type};
+use porcini_ir::{Dim, Graph, Node, ValueId};
+use porcini_ops::builtin::Slice;
+use porcini_ops::{Op, OpRegistry, operand_type};
 use rustc_hash::FxHashMap;
-
-use super::prelude::*;
 
 /// A split has no more parts than this, since each part describes all of them.
 const MAX_PARTS: usize = 256;
 
 /// Nodes are known by their first results.
 #[derive(Default)]
-pub(in super::super) struct Survey {
+pub(super) struct Survey {
     positions: FxHashMap<ValueId, usize>,
     /// The first value and axis that has each symbolic size.
     axes: FxHashMap<Dim, (ValueId, usize)>,
@@ -20,7 +19,7 @@ pub(in super::super) struct Survey {
 }
 
 impl Survey {
-    pub(in super::super) fn of(graph: &Graph, ops: &OpRegistry) -> Self {
+    pub(super) fn of(graph: &Graph, ops: &OpRegistry) -> Self {
         let mut survey = Self::default();
         let mut slices = FxHashMap::<_, Vec<_>>::default();
         for (position, (_, node)) in graph.nodes().enumerate() {

@@ -1,4 +1,4 @@
-//! Weights kept in files beside the model.
+//! The bytes of a model: its own file, and any beside it that hold its weights.
 
 use std::path::{Component, Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
@@ -7,36 +7,33 @@ use bytes::Bytes;
 use porcini_tensor::{Context, FileBytes, Result, ensure, error};
 use rustc_hash::FxHashMap;
 
-use super::proto::Entry;
 use crate::{Key, encrypted};
 
-/// The data files of one model, each opened once.
-pub(crate) struct ExternalData {
-    model: Option<PathBuf>,
+/// What an importer reads. Each data file is opened once.
+pub(crate) struct Storage {
+    /// The model's own file, decrypted.
+    pub(crate) bytes: FileBytes,
+    path: Option<PathBuf>,
+    /// The key of the data files, which are encrypted if the model is.
     key: Option<Key>,
-    files: Mutex<FxHashMap<String, FileBytes>>,
+    data_files: Mutex<FxHashMap<String, FileBytes>>,
 }
 
-impl ExternalData {
-    pub(crate) fn new(model: Option<&Path>, key: Option<Key>) -> Self {
-        Self { model: model.map(Path::to_owned), key, files: Mutex::default() }
+impl Storage {
+    /// `path` is where the file is, and is needed only for weights kept beside it.
+    pub(crate) fn new(bytes: FileBytes, path: Option<&Path>) -> Self {
+        Self { bytes, path: path.map(Path::to_owned), key: None, data_files: Mutex::default() }
     }
 
-    /// The file that a tensor's entries name, and the `size` bytes of it that they point at.
-    pub(super) fn read(&self, entries: &[Entry], size: usize) -> Result<(FileBytes, Bytes)> {
-        let entry = |key: &str| entries.iter().find(|entry| entry.key == key).map(|entry| entry.value.as_str());
-        let number = |key: &str, default: usize| {
-            entry(key).map_or(Ok(default), |text| text.parse().map_err(|_| error!("its external {key} is {text:?}")))
-        };
-        let location = entry("location").ok_or_else(|| error!("its external data has no location"))?;
-        let (offset, length) = (number("offset", 0)?, number("length", size)?);
-        ensure!(length == size, "it needs {size} bytes, but its external length is {length}");
-        self.part(location, offset, size)
+    /// The same for a file that may be encrypted. One that is not ignores the key.
+    pub(crate) fn with_key(bytes: FileBytes, path: Option<&Path>, key: Option<&Key>) -> Result<Self> {
+        let of_data_files = key.filter(|_| encrypted::has_signature(bytes.bytes())).cloned();
+        Ok(Self { key: of_data_files, ..Self::new(encrypted::opened(bytes, key)?, path) })
     }
 
     /// A file in the model's folder, and `size` bytes of it.
-    pub(crate) fn part(&self, location: &str, offset: usize, size: usize) -> Result<(FileBytes, Bytes)> {
-        let mut files = self.files.lock().unwrap_or_else(PoisonError::into_inner);
+    pub(crate) fn external(&self, location: &str, offset: usize, size: usize) -> Result<(FileBytes, Bytes)> {
+        let mut files = self.data_files.lock().unwrap_or_else(PoisonError::into_inner);
         if !files.contains_key(location) {
             files.insert(location.to_owned(), self.open(location).at(|| format!("external data {location:?}"))?);
         }
@@ -48,7 +45,7 @@ impl ExternalData {
 
     fn open(&self, location: &str) -> Result<FileBytes> {
         let model =
-            self.model.as_ref().ok_or_else(|| error!("a model with external data must be loaded from its path"))?;
+            self.path.as_ref().ok_or_else(|| error!("a model with external data must be loaded from its path"))?;
         let stays_inside =
             Path::new(location).components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir));
         ensure!(stays_inside, "the path leaves the model's folder");
