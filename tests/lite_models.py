@@ -11,6 +11,7 @@ TAGS |= {"MaxPoolFusion": 92, "MulFusion": 99, "OneHot": 105, "PadFusion": 107, 
 TAGS |= {"PReLUFusion": 112, "QuantDTypeCast": 113, "ReduceFusion": 118, "Reshape": 119, "Resize": 120, "Rfft": 123}
 TAGS |= {"ScaleFusion": 127, "SliceFusion": 135, "SpaceToBatchND": 141, "Split": 145, "Squeeze": 147, "Switch": 154}
 TAGS |= {"StridedSlice": 151, "TileFusion": 160, "TopKFusion": 161, "Where": 168, "Call": 190, "Custom": 191}
+TAGS |= {"Stack": 150}
 TYPES = {"bool": 30, "int8": 32, "int32": 34, "float16": 42, "float32": 43}
 
 

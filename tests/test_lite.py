@@ -216,6 +216,13 @@ def test_unknown_operators_are_listed_and_a_user_can_add_one():
         porcini.load(lite.file([x], [lite.node("Mfcc", [lite.node("Rfft", [y])])]))
 
 
+def test_a_stack_of_nothing_is_an_error():
+    lite = Lite()
+    x = lite.tensor("x", [4])
+    with pytest.raises(porcini.Error, match="at least one tensor"):
+        porcini.load(lite.file([x], [lite.node("Stack", [])]))
+
+
 def test_damage_is_an_error():
     lite, rng = Lite(), np.random.default_rng(0)
     x = lite.tensor("x", X.shape)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
+import porcini
 from tflite_models import PLAIN, Net, T, check, const, single, state
 
 rng = np.random.default_rng(7)
@@ -322,3 +323,15 @@ def test_deep_integer_model_is_exact_and_has_kernels():
     model = check(net.gives(y))
     assert len(np.unique(next(iter(model.run(net.feed).values())))) > 100
     assert [step.ops for step in model.profile(net.feed, 1).steps if step.kernel == "reference"] == []
+
+
+def test_atan2_on_the_axes():
+    y, x = (np.float32(side).ravel() for side in np.meshgrid(*[[-2, -0.0, 0.0, 3]] * 2))
+    net = single("ATAN2", T(y), T(x))
+    (angles,) = porcini.load(net.file()).run(net.feed).values()
+    np.testing.assert_allclose(angles, np.arctan2(y, x), atol=1e-6)
+
+
+def test_atan2_has_a_gradient_across_the_axis():
+    net = single("ATAN2", T(np.float32([0, 0])), T(np.float32([2, 4])))
+    porcini.load(net.file()).check_gradient(net.feed, wrt=net.feed)

@@ -99,11 +99,6 @@ impl<'a> Table<'a> {
         self.text(at, len)
     }
 
-    /// A vector of strings.
-    pub fn strings(self, slot: usize) -> Result<Vec<&'a str>> {
-        self.targets(slot, |at| self.text(at.saturating_add(4), self.flat.read::<u32>(at)? as usize))
-    }
-
     /// A vector of numbers.
     pub fn scalars<T: Pod>(self, slot: usize) -> Result<Vec<T>> {
         let (at, len) = self.vector(slot, size_of::<T>())?;

@@ -34,6 +34,8 @@ pub mod sealed;
 mod storage;
 #[cfg(feature = "foreign")]
 pub mod tflite;
+#[cfg(feature = "foreign")]
+mod unique;
 
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -1,5 +1,7 @@
 //! Element-wise formulas.
 
+use std::f64::consts::PI;
+
 use super::pad_axis;
 use super::prelude::*;
 
@@ -35,6 +37,16 @@ pub fn round_away(x: Expr<'_>) -> Expr<'_> {
     // Adding a whole half would round the float just below it up to one.
     let half = if x.dtype() == DType::F64 { 0.5f64.next_down() } else { 0.5f32.next_down().into() };
     (x.abs() + half).floor() * x.apply(Sign {})
+}
+
+/// The angle of the point `(x, y)`, from -π to π.
+pub fn atan2<'b>(y: Expr<'b>, x: Expr<'b>) -> Expr<'b> {
+    let zero = x.like(0.0);
+    // The reciprocal shows the sign of a zero.
+    let is_negative = |x: Expr<'b>| (x + 1.0 / x).less(zero);
+    // Only the origin is kept from the division, so that the gradient is right all along the axis.
+    let angle = (y / y.equal(zero).and(x.equal(zero)).select(x.like(1.0), x)).apply(Atan {});
+    is_negative(x).select(angle + is_negative(y).select(y.like(-PI), y.like(PI)), angle)
 }
 
 /// For each element, the sum of the `size` around it along an axis, as a local response norm takes.

@@ -72,3 +72,8 @@ pub fn split_with_rest<'b>(x: Expr<'b>, axis: i64, sizes: Expr<'b>, count: usize
         .map_or_else(|| sizes.sum(&[0]), |known| x.builder().ints(&[known.into_iter().fold(0, i64::saturating_add)]));
     split(x, axis, sizes.less(sizes.like(0.0)).select(x.size(axis) - total - 1.0, sizes), count)
 }
+
+/// `x` with its axes in this order, in which they may count from the end.
+pub fn permute<'b>(x: Expr<'b>, order: &[i64]) -> Result<Expr<'b>> {
+    Ok(x.transpose(order.iter().map(|&axis| axis_index(axis, order.len())).collect::<Result<Vec<_>>>()?))
+}

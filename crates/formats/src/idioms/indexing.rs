@@ -58,3 +58,12 @@ pub fn reverse_sequence<'b>(x: Expr<'b>, lengths: Expr<'b>, batch: i64, time: i6
 pub fn diagonals(x: Expr<'_>) -> Expr<'_> {
     x.size(-1).count_up() - x.size(-2).count_up().unsqueeze(&[1])
 }
+
+/// `count` segments, each of which merges `start` with the entries of `x` that have its number. An entry whose number
+/// is negative goes to a spare segment, which is dropped.
+pub fn segments<'b>(x: Expr<'b>, numbers: Expr<'b>, count: Expr<'b>, merge: Merge, start: f64) -> Result<Expr<'b>> {
+    let (b, numbers, count) = (x.builder(), numbers.cast(DType::I64), int_list(count));
+    let starts = x.like(start).expand(Expr::concat(b, 0, &[count + 1.0, x.sizes(numbers.rank()? as i64, END)]));
+    let merged = starts.apply_with(ScatterND { merge }, &[numbers.max(numbers.like(-1.0)).unsqueeze(&[-1]), x]);
+    Ok(merged.slice(0, 0, -1))
+}

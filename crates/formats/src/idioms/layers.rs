@@ -1,7 +1,17 @@
-//! Activations, statistics and losses.
+//! Dense layers, activations, statistics and losses.
 
 use super::prelude::*;
 use super::{diagonals, elu, neighbour_sums, square};
+
+/// The product of rows by a weight of (outputs, inputs).
+pub fn dense<'b>(x: Expr<'b>, weight: Expr<'b>) -> Expr<'b> {
+    x.apply_with(MatMul { transpose_a: false, transpose_b: true }, &[weight])
+}
+
+/// `x + bias`, where `bias` may be absent.
+pub fn biased<'b>(x: Expr<'b>, bias: Expr<'b>) -> Expr<'b> {
+    bias.given().map_or(x, |bias| x + bias)
+}
 
 /// [`elu`], stretched so that its slope at zero stays one.
 pub fn celu(x: Expr<'_>, alpha: f64) -> Expr<'_> {
@@ -24,6 +34,17 @@ pub fn softsign(x: Expr<'_>) -> Expr<'_> {
 /// `x * sigmoid(alpha * x)`.
 pub fn swish(x: Expr<'_>, alpha: f64) -> Expr<'_> {
     if alpha == 1.0 { x.apply(Silu {}) } else { x * (x * alpha).sigmoid() }
+}
+
+/// `x` where it is above `threshold`, and elsewhere zero.
+pub fn thresholded(x: Expr<'_>, threshold: f64) -> Expr<'_> {
+    x.like(threshold).less(x).select(x, x.like(0.0))
+}
+
+/// The first half along an axis, times the sigmoid of the second.
+pub fn gated_linear(x: Expr<'_>, axis: i64) -> Result<Expr<'_>> {
+    let halves = split(x, axis, Expr::absent(x.builder()), 2)?;
+    Ok(halves[0] * halves[1].sigmoid())
 }
 
 /// Zero within `limit` of zero, and elsewhere `x` moved toward zero by `bias`.

@@ -36,11 +36,16 @@ pub fn resize<'b>(x: Expr<'b>, axes: &[i64], sizes: Expr<'b>, how: Resampling) -
         (true, Alignment::Asymmetric) => Interpolation::Floor,
         (true, _) => Interpolation::RoundPreferCeil,
     };
-    let attrs =
-        Attrs::default().with("axis", &0i64).with("interpolation", &interpolation).with("alignment", &alignment);
     let absent = Expr::absent(x.builder());
     let amounts = Amounts { scales: absent, sizes: int_list(sizes), region: absent };
-    resize_axes(x, Some(axes.to_vec()), &amounts, &ResizeAxis::from_attrs(&attrs)?)
+    resize_axes(x, Some(axes.to_vec()), &amounts, &resizing(interpolation, alignment)?)
+}
+
+/// The operator with its other settings at their defaults. [`resize_axes`] sets its axis.
+pub fn resizing(how: Interpolation, alignment: Alignment) -> Result<ResizeAxis> {
+    ResizeAxis::from_attrs(
+        &Attrs::default().with("axis", &0i64).with("interpolation", &how).with("alignment", &alignment),
+    )
 }
 
 /// Applies `op` to each of some axes, or of all, that changes.

@@ -20,6 +20,7 @@ use self::schema::{Model, Signature};
 use self::scope::Scope;
 use crate::flat::Flat;
 use crate::idioms::UnknownOperators;
+use crate::unique::UniqueNames;
 use crate::{Imported, Metadata, Variant};
 
 /// The operators that can be imported, in order.
@@ -46,12 +47,9 @@ pub(crate) fn import(file: &FileBytes, registry: &OpRegistry, variant: &Variant)
     let public_names = |tensors: &[usize], side: fn(&Signature) -> &[(String, usize)]| {
         let mut aliases = BTreeMap::<usize, Vec<&str>>::new();
         signature.map_or(&[][..], side).iter().rev().for_each(|(name, at)| aliases.entry(*at).or_default().push(name));
-        let mut taken = names::Unique::default();
-        Vec::from_iter(
-            tensors
-                .iter()
-                .map(|&at| taken.claim(aliases.get_mut(&at).and_then(Vec::pop).unwrap_or(&main.tensors[at].name))),
-        )
+        let mut taken = UniqueNames::default();
+        let name = |&at: &usize| taken.claim(aliases.get_mut(&at).and_then(Vec::pop).unwrap_or(&main.tensors[at].name));
+        Vec::from_iter(tensors.iter().map(name).map(Name::from))
     };
     ensure!(BTreeSet::from_iter(&main.inputs).len() == main.inputs.len(), "the model lists an input twice");
     for (position, name) in public_names(&main.inputs, |signature| &signature.inputs).into_iter().enumerate() {

@@ -1,7 +1,4 @@
-//! The names of operators and tensors.
-
-use porcini_ir::Name;
-use rustc_hash::FxHashMap;
+//! The names of the built-in operators.
 
 /// The built-in operators, in the order of their codes.
 const BUILTIN: &str = "\
@@ -34,21 +31,4 @@ const BUILTIN: &str = "\
 /// The name of each built-in operator, by its code.
 pub(super) fn builtin() -> Vec<&'static str> {
     BUILTIN.split(' ').collect()
-}
-
-/// Hands out names that differ. Files repeat them, and leave them out.
-#[derive(Default)]
-pub(super) struct Unique(FxHashMap<Name, usize>);
-
-impl Unique {
-    pub(super) fn claim(&mut self, wanted: &str) -> Name {
-        let stem = Name::from(if wanted.is_empty() { "tensor" } else { wanted });
-        let mut name = stem.clone();
-        while self.0.contains_key(&name) {
-            let repeats = self.0.entry(stem.clone()).and_modify(|repeats| *repeats += 1).or_default();
-            name = format!("{stem}_{repeats}").into();
-        }
-        self.0.insert(name.clone(), 0);
-        name
-    }
 }

@@ -6,6 +6,7 @@ use porcini_tensor::{Context, DType, FileBytes, MAX_RANK, Result, bail, checked_
 use super::names;
 use crate::flat::{Flat, Table};
 use crate::idioms::Quantisation;
+use crate::unique::UniqueNames;
 
 pub(super) struct Model<'a> {
     pub(super) description: &'a str,
@@ -77,7 +78,7 @@ impl<'a> Model<'a> {
     const VERSION: u32 = 3;
 
     pub(super) fn read(flat: &'a Flat<'a>) -> Result<Self> {
-        let (root, builtin, mut taken) = (flat.root()?, names::builtin(), names::Unique::default());
+        let (root, builtin, mut taken) = (flat.root()?, names::builtin(), UniqueNames::default());
         let version = root.scalar(0, 0u32)?;
         ensure!(version == Self::VERSION, Unsupported: "this file has version {version} of TFLite's schema, not {}", Self::VERSION);
         let codes = root.tables(1)?.into_iter().map(|code| Code::read(code, &builtin)).collect::<Result<Vec<_>>>()?;
@@ -149,9 +150,9 @@ impl<'a> Subgraph<'a> {
 }
 
 impl<'a> TensorInfo<'a> {
-    fn read(flat: &Flat, table: Table<'a>, buffers: &[FileBytes], taken: &mut names::Unique) -> Result<Self> {
+    fn read(flat: &Flat, table: Table<'a>, buffers: &[FileBytes], taken: &mut UniqueNames) -> Result<Self> {
         flat.charge(size_of::<Self>())?;
-        let (name, shape) = (taken.claim(table.string(3)?), table.scalars::<i32>(0)?);
+        let (name, shape) = (Name::from(taken.claim(table.string(3)?)), table.scalars::<i32>(0)?);
         let place = || format!("the tensor {name:?}");
         ensure!(shape.len() <= MAX_RANK, Limit: "{} has rank {}, over the limit of {MAX_RANK}", place(), shape.len());
         ensure!(shape.iter().all(|&size| size >= 0), "{} has the shape {shape:?}", place());

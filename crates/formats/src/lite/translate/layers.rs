@@ -92,21 +92,15 @@ fn pool<'b, T: Op>(n: &LiteNode<'b, '_>, globally: fn(Expr<'b>, &[i64]) -> Expr<
     n.activated(sliding.pool::<T>(n.x(), &n.sizes(0)?)?, 7)
 }
 
-fn plus<'b>(y: Expr<'b>, bias: Expr<'b>) -> Expr<'b> {
-    bias.given().map_or(y, |bias| y + bias)
-}
-
 fn matmul<'b>(n: &LiteNode<'b, '_>) -> Result<Exprs<'b>> {
     let product = n.x().apply_with(MatMul { transpose_a: n.flag(0)?, transpose_b: n.flag(1)? }, &[n.input(1)]);
-    n.activated(plus(product, n.input(2)), 2)
+    n.activated(biased(product, n.input(2)), 2)
 }
 
 fn full_connection<'b>(n: &LiteNode<'b, '_>) -> Result<Exprs<'b>> {
     let [x, weight, bias] = n.first();
     let rows = if n.flag(1)? { x.sizes(0, n.int(2)?) } else { x.shape().product().flat() / weight.size(-1) };
-    let product =
-        x.reshape(&[rows, weight.size(-1)]).apply_with(MatMul { transpose_a: false, transpose_b: true }, &[weight]);
-    n.activated(plus(product, bias), 3)
+    n.activated(biased(dense(x.reshape(&[rows, weight.size(-1)]), weight), bias), 3)
 }
 
 /// The scale and the offset start at an axis.
@@ -117,7 +111,7 @@ fn scale<'b>(n: &LiteNode<'b, '_>) -> Result<Exprs<'b>> {
         Ok(factor.reshape(&[factor.shape(), n.b.ints(&vec![1; rank.saturating_sub(axis + factor.rank()?)])]))
     };
     let offset = offset.given().map_or(Ok(offset), placed)?;
-    n.activated(plus(x * placed(scale)?, offset), 1)
+    n.activated(biased(x * placed(scale)?, offset), 1)
 }
 
 /// Applies what wants its channels at axis 1.
@@ -197,12 +191,10 @@ fn resized<'b>(n: &LiteNode<'b, '_>) -> Result<Exprs<'b>> {
     let (absent, amount) =
         (Expr::absent(n.b), if given.ty().count().is(4) { given.slice(0, 1, 3) } else { given.expand(n.b.ints(&[2])) });
     let (scales, sizes) = if amount.dtype().is_float() { (amount, absent) } else { (absent, int_list(amount)) };
-    let attrs =
-        Attrs::default().with("axis", &0i64).with("interpolation", &interpolation).with("alignment", &alignment);
     let op = ResizeAxis {
         cubic_coefficient: n.float(6, -0.75)?,
         exclude_outside: n.int(7)? != 0,
-        ..ResizeAxis::from_attrs(&attrs)?
+        ..resizing(interpolation, alignment)?
     };
     one(resize_axes(n.x(), Some(vec![1, 2]), &Amounts { scales, sizes, region: absent }, &op)?)
 }

@@ -24,10 +24,7 @@ pub(super) const TABLE: Table = &[
     ("Floor", |n| one(n.x().floor())),
     ("FloorDiv", |n| one(floor_div(n.x(), other(n)))),
     ("FloorMod", |n| one(n.x() % other(n))),
-    ("GLU", |n| {
-        split(n.x(), n.node.fields.scalar(0, -1)?, Expr::absent(n.b), 2)
-            .and_then(|halves| one(halves[0] * halves[1].sigmoid()))
-    }),
+    ("GLU", |n| one(gated_linear(n.x(), n.node.fields.scalar(0, -1)?)?)),
     ("Greater", |n| one(other(n).less(n.x()))),
     ("GreaterEqual", |n| one(other(n).less_or_equal(n.x()))),
     ("IsFinite", |n| one(n.x().abs().less(n.x().like(f64::INFINITY)))),
@@ -76,18 +73,18 @@ pub(super) fn activation<'b>(x: Expr<'b>, kind: i8, node: Option<&LiteNode>) -> 
         (5, Some(n)) => x.apply(LeakyRelu { alpha: n.float(1, 0.0)? }),
         (6, _) => x.abs(),
         (7, _) => clamp(x, -1.0, 1.0),
-        (8, _) => x / (x.abs() + 1.0),
+        (8, _) => softsign(x),
         (9, _) => x.apply(Softplus {}),
         (10, _) => x.tanh(),
-        (11, _) => elu(x, 1.673_263_242_354_377_2) * 1.050_700_987_355_480_5,
+        (11, _) => elu(x, SELU[0]) * SELU[1],
         (12, _) => x.apply(HardSwish {}),
         (13, _) => x.apply(HardSigmoid { alpha: 1.0 / 6.0, beta: 0.5 }),
-        (14, Some(n)) => x.like(n.float(1, 0.0)?).less(x).select(x, x.like(0.0)),
+        (14, Some(n)) => thresholded(x, n.float(1, 0.0)?),
         (16, Some(n)) => clamp(x, n.float(2, 0.0)?, n.float(3, 0.0)?),
         (17, _) => x.apply(Sign {}),
         (18, _) => x.apply(Silu {}),
         (19, _) => x.apply(Gelu { approximate: node.map_or(Ok(false), |n| n.flag(4))? }),
-        (20, _) => x * (x * 1.702).sigmoid(),
+        (20, _) => swish(x, 1.702),
         _ => bail!(Unsupported: "activation number {kind} is not supported here"),
     })
 }

@@ -49,13 +49,13 @@ pub(super) const TABLE: Table = &[
     ("SpaceToDepth", |n| one(blocks(n, false)?.space_to_depth(n.x())?)),
     ("Split", parts),
     ("Squeeze", squeeze),
-    ("Stack", |n| one(stack(n.inputs.iter().copied(), n.int(0)?))),
+    ("Stack", stacked),
     ("StridedSlice", strided),
     ("TensorScatterAdd", |n| scatter(n, Merge::Add)),
     ("TileFusion", tile),
     ("Transpose", transpose),
-    ("Tril", |n| one(diagonals(n.x()).less_or_equal(diagonal(n)).select(n.x(), n.x().like(0.0)))),
-    ("Triu", |n| one(diagonal(n).less_or_equal(diagonals(n.x())).select(n.x(), n.x().like(0.0)))),
+    ("Tril", |n| one(triangle(n.x(), diagonal(n), false)?)),
+    ("Triu", |n| one(triangle(n.x(), diagonal(n), true)?)),
     ("Unsqueeze", |n| one(n.x().apply_with(Unsqueeze {}, &[list(n, 1, 0)?]))),
     ("Unstack", |n| unstack(n.x(), n.int(0)?, n.node.outputs.len())),
     ("Where", select),
@@ -109,7 +109,7 @@ fn diagonal<'b>(n: &LiteNode<'b, '_>) -> Expr<'b> {
 
 fn flatten<'b>(n: &LiteNode<'b, '_>) -> Result<Exprs<'b>> {
     let (x, axis) = (n.x(), n.node.fields.scalar(0, 1)?);
-    one(x.reshape(&[x.sizes(0, axis).product().flat(), x.sizes(axis, i64::MAX).product().flat()]))
+    one(x.reshape(&[x.sizes(0, axis).product().flat(), x.sizes(axis, END).product().flat()]))
 }
 
 /// From ONNX, the two values are one operand.
@@ -159,7 +159,7 @@ fn slice<'b>(n: &LiteNode<'b, '_>) -> Result<Exprs<'b>> {
     if axes.is_empty() {
         return one(slice_sized(n.x(), begin, size));
     }
-    let end = size.less(size.like(0.0)).select(n.b.ints(&[i64::MAX]), begin + size);
+    let end = size.less(size.like(0.0)).select(n.b.ints(&[END]), begin + size);
     one(n.x().apply_with(Slice {}, &[begin, end, n.b.ints(&axes)]))
 }
 
@@ -174,6 +174,11 @@ fn parts<'b>(n: &LiteNode<'b, '_>) -> Result<Exprs<'b>> {
 fn squeeze<'b>(n: &LiteNode<'b, '_>) -> Result<Exprs<'b>> {
     let axes = list(n, 1, 0)?;
     one(n.x().apply_with(Squeeze {}, &[if axes.ty().count().is(0) { Expr::absent(n.b) } else { axes }]))
+}
+
+fn stacked<'b>(n: &LiteNode<'b, '_>) -> Result<Exprs<'b>> {
+    ensure!(!n.inputs.is_empty(), "needs at least one tensor");
+    one(stack(n.inputs.iter().copied(), n.int(0)?))
 }
 
 /// From ONNX, it has a list of axes ahead of the strides.
@@ -203,5 +208,5 @@ fn transpose<'b>(n: &LiteNode<'b, '_>) -> Result<Exprs<'b>> {
     if matches!(order[..], [0, 2, 3, 1] | [0, 3, 1, 2]) && rank.is_some_and(|rank| rank != 4) {
         return one(n.x());
     }
-    one(n.x().transpose(order.iter().map(|&axis| axis_index(axis, order.len())).collect::<Result<Vec<_>>>()?))
+    one(permute(n.x(), &order)?)
 }

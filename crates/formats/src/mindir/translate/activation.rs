@@ -6,7 +6,7 @@ pub(super) const TABLE: Table = &[
     ("CeLU", |n| n.get_or(1, "alpha", 1.0).and_then(|alpha| n.formula(|x| celu(x, alpha)))),
     ("Elu EluExt InplaceElu", |n| n.get_or(1, "alpha", 1.0).and_then(|alpha| n.formula(|x| elu(x, alpha)))),
     ("FastGeLU FastGelu", |n| n.formula(|x| swish(x, 1.702))),
-    ("GLU", gated),
+    ("GLU", |n| one(gated_linear(n.x(), n.get_or(1, "axis", -1)?)?)),
     ("GeLU Gelu", |n| n.unary(Gelu { approximate: true })),
     ("GeluExt", |n| n.unary(Gelu { approximate: n.choice(1, "approximate", &["none", "tanh"], "none")? == "tanh" })),
     ("HShrink", |n| n.get_or(1, "lambd", 0.5).and_then(|limit| n.formula(|x| shrink(x, limit, 0.0)))),
@@ -31,11 +31,6 @@ pub(super) const TABLE: Table = &[
     ("Softsign", |n| n.formula(softsign)),
     ("Threshold", |n| one(n.x().less_or_equal(n.promoted(1, "")).select(n.promoted(2, ""), n.x()))),
 ];
-
-fn gated<'b>(n: &MindNode<'b>) -> Result<Exprs<'b>> {
-    let halves = split(n.x(), n.get_or(1, "axis", -1)?, Expr::absent(n.b), 2)?;
-    one(halves[0] * halves[1].sigmoid())
-}
 
 fn softmax<'b>(n: &MindNode<'b>) -> Result<Exprs<'b>> {
     match n.ints(1, "axis")?[..] {

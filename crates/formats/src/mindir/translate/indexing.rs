@@ -33,7 +33,7 @@ pub(super) const TABLE: Table = &[
     ("TensorScatterUpdate", |n| scatter_parts(n, Merge::Replace, n.promoted(2, ""))),
     ("Tril TrilExt", |n| one(triangle(n.x(), n.list(1, "diagonal"), false)?)),
     ("Triu", |n| one(triangle(n.x(), n.list(1, "diagonal"), true)?)),
-    ("UnsortedSegmentSum", segment_sums),
+    ("UnsortedSegmentSum", |n| one(segments(n.x(), n.input(1), n.list(2, "num_segments"), Merge::Add, 0.0)?)),
 ];
 
 /// Its other options bear on gradients alone.
@@ -60,14 +60,6 @@ fn scatter<'b>(n: &MindNode<'b>, axis: i64, [indices, updates]: [usize; 2], merg
 
 fn scatter_parts<'b>(n: &MindNode<'b>, merge: Merge, updates: Expr<'b>) -> Result<Exprs<'b>> {
     one(n.x().apply_with(ScatterND { merge }, &[n.input(1).cast(DType::I64), updates]))
-}
-
-/// What has a negative segment goes to one more at the end, which is dropped.
-fn segment_sums<'b>(n: &MindNode<'b>) -> Result<Exprs<'b>> {
-    let (x, segments, count) = (n.x(), n.input(1).cast(DType::I64), n.list(2, "num_segments"));
-    let shape = Expr::concat(n.b, 0, &[count + 1.0, x.sizes(segments.rank()? as i64, END)]);
-    let segments = segments.max(segments.like(-1.0)).unsqueeze(&[-1]);
-    one(scatter_nd(segments, x, shape).slice_between(0, n.b.ints(&[0]), count))
 }
 
 fn diagonal<'b>(n: &MindNode<'b>) -> Result<Exprs<'b>> {

@@ -1,6 +1,6 @@
 //! Element-wise arithmetic, on tensors and on Python's numbers, and matrix products.
 
-use std::f64::consts::{LN_2, LN_10, PI};
+use std::f64::consts::{LN_2, LN_10};
 
 use super::prelude::*;
 
@@ -17,7 +17,7 @@ pub(super) const TABLE: Table = &[
     ("Asin AsinExt", |n| n.unary(Asin {})),
     ("Asinh AsinhExt", |n| n.unary(Asinh {})),
     ("Atan AtanExt", |n| n.unary(Atan {})),
-    ("Atan2 Atan2Ext", angle),
+    ("Atan2 Atan2Ext", |n| one(atan2(n.promoted(0, "").widened(), n.promoted(1, "").widened()))),
     ("Atanh", |n| n.unary(Atanh {})),
     ("BitwiseAnd BitwiseAndScalar BitwiseAndTensor", |n| bitwise(n, BitAnd {}, And {})),
     ("BitwiseOr BitwiseOrScalar BitwiseOrTensor", |n| bitwise(n, BitOr {}, Or {})),
@@ -155,13 +155,6 @@ fn clip<'b>(n: &MindNode<'b>) -> Result<Exprs<'b>> {
     }
     let raised = low.given().map_or(x, |low| x.max(low));
     one(high.given().map_or(raised, |high| raised.min(high)))
-}
-
-fn angle<'b>(n: &MindNode<'b>) -> Result<Exprs<'b>> {
-    let [y, x] = n.alike().map(Expr::widened);
-    let (zero, half_turn) = (x.like(0.0), y.less(y.like(0.0)).select(y.like(-PI), y.like(PI)));
-    let slope = y / y.equal(zero).select(x.like(1.0), x + 0.0);
-    one(slope.apply(Atan {}) + x.less(zero).select(half_turn, zero))
 }
 
 fn logit<'b>(n: &MindNode<'b>) -> Result<Exprs<'b>> {

@@ -20,7 +20,7 @@ pub(super) const TABLE: Table = &[
     ("Squeeze", squeeze),
     ("Stack StackExt Pack", |n| one(stack(promoted_parts(n)?, axis_after_tuple(n)?))),
     ("TExt", |n| one(n.x().transpose((0..n.x().rank()?).rev()))),
-    ("Transpose TransposeView", transpose),
+    ("Transpose TransposeView", |n| one(permute(n.x(), &n.ints(1, "perm")?)?)),
     ("TransposeExt TransposeExtView", |n| {
         let (mut order, [a, b]) =
             (Vec::from_iter(0..n.x().rank()?), [axis_of(n, 1, "dim0", 0)?, axis_of(n, 2, "dim1", 0)?]);
@@ -99,9 +99,4 @@ fn squeeze<'b>(n: &MindNode<'b>) -> Result<Exprs<'b>> {
     }
     axes.retain(|&axis| x.size(axis).known_int().is_none_or(|size| size == 1));
     one(x.squeeze(&axes))
-}
-
-fn transpose<'b>(n: &MindNode<'b>) -> Result<Exprs<'b>> {
-    let order = n.ints(1, "perm")?;
-    one(n.x().transpose(order.iter().map(|&axis| axis_index(axis, order.len())).collect::<Result<Vec<_>>>()?))
 }

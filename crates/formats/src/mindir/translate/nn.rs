@@ -30,7 +30,7 @@ fn bias_add<'b>(n: &MindNode<'b>) -> Result<Exprs<'b>> {
 fn dense<'b>(n: &MindNode<'b>) -> Result<Exprs<'b>> {
     let [x, weight, bias] = n.alike();
     let product = x.apply_with(MatMul { transpose_a: false, transpose_b: weight.rank()? > 1 }, &[weight]);
-    one(bias.given().map_or(product, |bias| product + bias))
+    one(biased(product, bias))
 }
 
 /// An operand with a number for each channel, or else `default` for each.

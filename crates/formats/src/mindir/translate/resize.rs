@@ -1,7 +1,5 @@
 //! Resampling images.
 
-use porcini_ir::Attrs;
-
 use super::prelude::*;
 
 pub(super) const TABLE: Table = &[
@@ -62,12 +60,6 @@ fn upsample<'b>(n: &MindNode<'b>, interpolation: Interpolation) -> Result<Exprs<
     // Corners line up with the size after it is rounded down.
     let sizes = (n.x().sizes(2, END).cast(DType::F32) * scales).floor().cast(DType::I64);
     resample(n.x(), &op, [Expr::absent(n.b), sizes])
-}
-
-fn resizing(how: Interpolation, alignment: Alignment) -> Result<ResizeAxis> {
-    ResizeAxis::from_attrs(
-        &Attrs::default().with("axis", &0i64).with("interpolation", &how).with("alignment", &alignment),
-    )
 }
 
 fn resample<'b>(x: Expr<'b>, op: &ResizeAxis, [scales, sizes]: [Expr<'b>; 2]) -> Result<Exprs<'b>> {

@@ -9,27 +9,10 @@ use super::lower::{first_capture, onnx_name};
 use super::value::{attribute, blank_attribute, first_opset, tensor_proto, type_proto};
 use super::{ML_DOMAIN, Versions};
 use crate::onnx::proto::{AttributeProto, Entry, GraphProto, NodeProto, ValueInfo, attribute_type};
+use crate::unique::UniqueNames;
 
 /// Constants up to this size stay in the graph that reads them, where shape inference finds them, and are merged.
 const SMALL_BYTES: usize = 1024;
-
-/// Names that are each given out once.
-#[derive(Default)]
-struct Names(FxHashMap<String, usize>);
-
-impl Names {
-    /// `wanted`, with a number after it if it is taken.
-    fn unique(&mut self, wanted: &str) -> String {
-        let mut name = wanted.to_owned();
-        while self.0.contains_key(&name) {
-            let repeats = self.0.entry(wanted.to_owned()).or_default();
-            *repeats += 1;
-            name = format!("{wanted}_{repeats}");
-        }
-        self.0.insert(name.clone(), 0);
-        name
-    }
-}
 
 /// What the graphs of one model share.
 pub(super) struct Emitter {
@@ -39,8 +22,8 @@ pub(super) struct Emitter {
     pub(super) has_node_metadata: bool,
     /// The name of each weight, in a model with regions. Folding gives each region its own copy of what it captures.
     distinct_weights: Option<FxHashMap<Tensor, String>>,
-    value_names: Names,
-    node_names: Names,
+    value_names: UniqueNames,
+    node_names: UniqueNames,
 }
 
 /// One graph being written.
@@ -82,7 +65,7 @@ impl Emitter {
         for output in graph.outputs() {
             names.push(match scope.names.get(&output.value) {
                 Some(input) if **input == *output.name => input.clone(),
-                _ => scope.emitter.value_names.unique(if output.name.is_empty() { "output" } else { &output.name }),
+                _ => scope.emitter.value_names.claim(if output.name.is_empty() { "output" } else { &output.name }),
             });
             scope.output_names.entry(output.value).or_insert_with(|| names[names.len() - 1].clone());
         }
@@ -109,7 +92,7 @@ impl Emitter {
             // Each output must be a result of its own of a node in this graph.
             let mut name = scope.name(output.value)?;
             if !scope.results.remove(&name) {
-                let copy = scope.emitter.value_names.unique(&name);
+                let copy = scope.emitter.value_names.claim(&name);
                 scope.add_identity(std::mem::replace(&mut name, copy), &name);
             }
             scope.proto.output.push(ValueInfo { name, r#type: type_proto(&region.ty(output.value).without_symbols()) });
@@ -134,7 +117,7 @@ impl<'a> Scope<'a> {
         self.emitter.require_type(self.graph.ty(value));
         let wanted = self.graph.name(value).map(|name| &**name).filter(|name| !name.is_empty()).unwrap_or(default);
         let as_output = self.output_names.get(&value).cloned();
-        let name = as_output.unwrap_or_else(|| self.emitter.value_names.unique(wanted));
+        let name = as_output.unwrap_or_else(|| self.emitter.value_names.claim(wanted));
         self.names.insert(value, name.clone());
         name
     }
@@ -208,7 +191,7 @@ impl<'a> Scope<'a> {
             });
         }
         let name =
-            self.emitter.node_names.unique(Some(&*node.provenance.name).filter(|x| !x.is_empty()).unwrap_or(op_type));
+            self.emitter.node_names.claim(Some(&*node.provenance.name).filter(|x| !x.is_empty()).unwrap_or(op_type));
         let output: Vec<String> = node.outputs.iter().map(|&value| self.define(value, &name)).collect();
         self.results.extend(output.iter().cloned());
         // Nothing else can tell the types of a user's operator.

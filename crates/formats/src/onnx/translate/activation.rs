@@ -23,7 +23,7 @@ pub(super) const TABLE: Table = &[
     ("Softsign", |n| formula(n, softsign)),
     ("SwiGLU", |n| n.attr_or("alpha", 1.0).and_then(|alpha| gated(n, |x| swish(x, alpha)))),
     ("Swish", |n| n.attr_or("alpha", 1.0).and_then(|alpha| formula(n, |x| swish(x, alpha)))),
-    ("ThresholdedRelu", thresholded_relu),
+    ("ThresholdedRelu", |n| n.attr_or("alpha", 1.0).and_then(|alpha| formula(n, |x| thresholded(x, alpha)))),
 ];
 
 fn gated<'b>(n: &OnnxNode<'b>, activation: impl FnOnce(Expr<'b>) -> Expr<'b>) -> Result<Exprs<'b>> {
@@ -48,9 +48,4 @@ fn gelu(n: &OnnxNode) -> Result<Gelu> {
 fn selu<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     let (alpha, gamma) = (n.attr_or("alpha", SELU[0])?, n.attr_or("gamma", SELU[1])?);
     formula(n, |x| elu(x, alpha) * gamma)
-}
-
-fn thresholded_relu<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
-    let alpha = n.attr_or("alpha", 1.0)?;
-    formula(n, |x| x.like(alpha).less(x).select(x, x.like(0.0)))
 }

@@ -61,7 +61,7 @@ impl<'b> Heads<'b> {
     }
 
     pub(super) fn scores(&self) -> Expr<'b> {
-        self.query.apply_with(MatMul { transpose_a: false, transpose_b: true }, &[self.key]) * self.scale
+        dense(self.query, self.key) * self.scale
     }
 
     pub(super) fn attend(&self, mask: Option<Expr<'b>>) -> Expr<'b> {

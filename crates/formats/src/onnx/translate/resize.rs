@@ -52,8 +52,7 @@ fn upsample<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
         .as_constant()
         .is_some_and(|scales| scales.numbers::<f64>().is_ok_and(|all| all.iter().any(|&x| x < 1.0)));
     let interpolation = interpolation(n, if shrinks { Interpolation::Ceil } else { Interpolation::Floor })?;
-    let attrs = porcini_ir::Attrs::default().with("axis", &0i64).with("interpolation", &interpolation);
-    let op = ResizeAxis::from_attrs(&attrs.with("alignment", &Alignment::Asymmetric))?;
+    let op = resizing(interpolation, Alignment::Asymmetric)?;
     let absent = Expr::absent(n.b);
     one(resize_axes(n.input(0), None, &Amounts { scales, sizes: absent, region: absent }, &op)?)
 }

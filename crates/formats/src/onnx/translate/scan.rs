@@ -26,11 +26,8 @@ fn move_axis(x: Expr<'_>, from: i64, to: i64) -> Result<Expr<'_>> {
     if from == to {
         return Ok(x);
     }
-    let mut order = Vec::from_iter(0..x.rank()?);
-    let (from, to) = (axis_index(from, order.len())?, axis_index(to, order.len())?);
-    order.remove(from);
-    order.insert(to, from);
-    Ok(x.transpose(order))
+    let rank = x.rank()?;
+    Ok(x.apply(Transpose::moving(rank, axis_index(from, rank)?, axis_index(to, rank)?)))
 }
 
 /// `x`, reversed along its first axis if `direction` says so.

@@ -30,7 +30,7 @@ fn affine_grid<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     // A point lists the last axis first, and ends with a one.
     let points = sides.iter().enumerate().rev().map(coordinates).chain([theta.like(1.0)]);
     let points = stack(points.map(|coordinate| coordinate.expand(sizes).flat()), 1);
-    let moved = points.apply_with(MatMul { transpose_a: false, transpose_b: true }, &[theta]);
+    let moved = dense(points, theta);
     one(moved.reshape(&[theta.size(0), sizes, sizes.size(0)]).cast(n.input(0).dtype()))
 }
 
@@ -63,7 +63,7 @@ fn max_roi_pool<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     let (x, rows) = (n.input(0), n.input(1).widened());
     let corners = rows.slice(1, 1, END) * n.attr_or("spatial_scale", 1.0)?;
     // Corners round to whole elements, with a tie going away from zero, and both belong to the region.
-    let corners = corners.apply(Sign {}) * (corners.abs() + 0.5).floor();
+    let corners = round_away(corners);
     let (start, end) = (corners.slice(1, 0, 2), corners.slice(1, 2, END));
     let op = RoiPool { bins: n.attr("pooled_shape")?, mode: RoiMode::Largest, samples: 0 };
     let regions = Expr::concat(n.b, 1, &[start, (end - start).relu() + 1.0]);

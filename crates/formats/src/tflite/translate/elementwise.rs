@@ -1,14 +1,12 @@
 //! Element-wise operators.
 
-use std::f64::consts::PI;
-
 use super::prelude::*;
 
 pub(super) const TABLE: Table = &[
     ("ABS", |n| one(n.real(0).abs())),
     ("ADD", |n| add(n, |a, b| a + b)),
     ("ADD_N", |n| one((1..n.inputs.len()).fold(n.real(0), |sum, index| sum + n.real(index)))),
-    ("ATAN2", atan2),
+    ("ATAN2", |n| one(atan2(n.input(0), n.input(1)))),
     ("BITCAST", bit_cast),
     ("BITWISE_XOR", |n| one(n.b.apply(BitXor {}, &n.inputs))),
     ("CAST", cast),
@@ -146,14 +144,6 @@ fn cast<'b>(n: &Node<'b>) -> Result<Exprs<'b>> {
 
 fn bit_cast<'b>(n: &Node<'b>) -> Result<Exprs<'b>> {
     one(n.input(0).apply(BitCast { to: n.output()?.dtype()? }))
-}
-
-fn atan2<'b>(n: &Node<'b>) -> Result<Exprs<'b>> {
-    let ([y, x], zero) = (n.first(), n.input(0).like(0.0));
-    // The reciprocal shows the sign of a zero.
-    let is_negative = |x: Expr<'b>| (x + 1.0 / x).less(zero);
-    let angle = y.equal(zero).select(y, y / x).apply(Atan {});
-    one(is_negative(x).select(angle + is_negative(y).select(y.like(-PI), y.like(PI)), angle))
 }
 
 /// Rounds to a grid that spans a range, moved so that zero lies on it.

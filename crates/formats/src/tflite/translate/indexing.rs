@@ -15,14 +15,14 @@ pub(super) const TABLE: Table = &[
     ("ONE_HOT", |n| one(one_hot(n.input(0), n.input(1), n.option(0)?, n.input(2), n.input(3))?)),
     ("REVERSE_SEQUENCE", |n| one(reverse_sequence(n.input(0), n.input(1), n.option(1)?, n.option(0)?)?)),
     ("SCATTER_ND", |n| one(scatter_nd(n.input(0), n.input(1), n.input(2)))),
-    ("SEGMENT_SUM", |n| segments(n, n.input(1).largest(&[0]) + 1.0, Merge::Add, 0.0)),
+    ("SEGMENT_SUM", |n| by_segment(n, n.input(1).largest(&[0]) + 1.0, Merge::Add, 0.0)),
     ("SPARSE_TO_DENSE", sparse_to_dense),
     ("TOPK_V2", best),
     ("UNIQUE", unique),
-    ("UNSORTED_SEGMENT_MAX", |n| segments(n, n.input(2), Merge::Max, -largest(n) - 1.0)),
-    ("UNSORTED_SEGMENT_MIN", |n| segments(n, n.input(2), Merge::Min, largest(n))),
-    ("UNSORTED_SEGMENT_PROD", |n| segments(n, n.input(2), Merge::Mul, 1.0)),
-    ("UNSORTED_SEGMENT_SUM", |n| segments(n, n.input(2), Merge::Add, 0.0)),
+    ("UNSORTED_SEGMENT_MAX", |n| by_segment(n, n.input(2), Merge::Max, -largest(n) - 1.0)),
+    ("UNSORTED_SEGMENT_MIN", |n| by_segment(n, n.input(2), Merge::Min, largest(n))),
+    ("UNSORTED_SEGMENT_PROD", |n| by_segment(n, n.input(2), Merge::Mul, 1.0)),
+    ("UNSORTED_SEGMENT_SUM", |n| by_segment(n, n.input(2), Merge::Add, 0.0)),
     ("WHERE", |n| one(n.input(0).apply(NonZero {}).transpose([1, 0]))),
 ];
 
@@ -97,11 +97,8 @@ fn largest(n: &Node) -> f64 {
     n.input(0).dtype().largest().unwrap_or(0.0)
 }
 
-/// An entry whose segment is negative goes to a spare one, which is dropped.
-fn segments<'b>(n: &Node<'b>, count: Expr<'b>, merge: Merge, start: f64) -> Result<Exprs<'b>> {
-    let (x, ids, count) = (n.input(0), n.input(1).cast(DType::I64), int_list(count));
-    let starts = x.like(start).expand(Expr::concat(n.b, 0, &[count + 1.0, x.sizes(ids.rank()? as i64, END)]));
-    one(starts.apply_with(ScatterND { merge }, &[ids.max(ids.like(-1.0)).unsqueeze(&[-1]), x]).slice(0, 0, -1))
+fn by_segment<'b>(n: &Node<'b>, count: Expr<'b>, merge: Merge, start: f64) -> Result<Exprs<'b>> {
+    one(segments(n.input(0), n.input(1), count, merge, start)?)
 }
 
 fn sparse_to_dense<'b>(n: &Node<'b>) -> Result<Exprs<'b>> {

@@ -105,14 +105,4 @@ mod prelude {
     pub(super) fn bounded(x: Expr<'_>, bounds: [f64; 2]) -> Expr<'_> {
         Activation::Between(bounds).apply(x)
     }
-
-    /// `x + bias`, where `bias` may be absent.
-    pub(super) fn biased<'b>(x: Expr<'b>, bias: Expr<'b>) -> Expr<'b> {
-        bias.given().map_or(x, |bias| x + bias)
-    }
-
-    /// The product of rows by a weight of (outputs, inputs).
-    pub(super) fn dense<'b>(x: Expr<'b>, weight: Expr<'b>) -> Expr<'b> {
-        x.apply_with(MatMul { transpose_a: false, transpose_b: true }, &[weight])
-    }
 }

@@ -29,7 +29,7 @@ pub(super) const TABLE: Table = &[
     ("SQUEEZE", squeeze),
     ("STRIDED_SLICE", slice_by_masks),
     ("TILE", |n| one(n.input(0).apply_with(Tile {}, &[int_list(n.input(1))]))),
-    ("TRANSPOSE", transpose),
+    ("TRANSPOSE", |n| one(permute(n.input(0), &n.ints(1)?)?)),
     ("UNPACK", |n| unstack(n.input(0), n.option(1)?, n.operator.outputs.len())),
     ("ZEROS_LIKE", |n| one(n.input(0).like(0.0).expand(n.input(0).shape()))),
 ];
@@ -105,9 +105,4 @@ fn slice_by_masks<'b>(n: &Node<'b>) -> Result<Exprs<'b>> {
         shrink: n.option(4)?,
     };
     one(strided_slice(x, [begin, if n.flag(5)? { begin + end } else { end }, strides], masks)?)
-}
-
-fn transpose<'b>(n: &Node<'b>) -> Result<Exprs<'b>> {
-    let order = n.ints(1)?;
-    one(n.input(0).transpose(order.iter().map(|&axis| axis_index(axis, order.len())).collect::<Result<Vec<_>>>()?))
 }

@@ -87,7 +87,7 @@ fn matmul<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     let codes = fields(reshaped(packed, &[columns, bytes])?, bits, depth, zeros.is_absent())?;
     let op = DequantizeLinear { to: DType::F32, axis: 1, block_size };
     let weight = codes.apply_with(op, &[scales, zero_points(zeros, scales, bits)?]);
-    let y = x.widened().apply_with(MatMul { transpose_a: false, transpose_b: true }, &[weight]);
+    let y = dense(x.widened(), weight);
     one(plus(y, bias).cast(x.dtype()))
 }
 

@@ -18,7 +18,7 @@ pub(in super::super) const TABLE: Table = &[
 fn activate<'b>(n: &OnnxNode<'b>, x: Expr<'b>, parameters: &[f64]) -> Result<Exprs<'b>> {
     one(match (&*n.attr_or("activation", String::new())?, parameters) {
         ("", []) => x,
-        ("Clip", &[low, high]) => x.apply_with(Clip {}, &[x.like(low), x.like(high)]),
+        ("Clip", &[low, high]) => clamp(x, low, high),
         ("Elu", &[alpha]) => elu(x, alpha),
         ("HardSigmoid", &[alpha, beta]) => x.apply(HardSigmoid { alpha, beta }),
         ("HardSwish", []) => x.apply(HardSwish {}),
@@ -27,9 +27,9 @@ fn activate<'b>(n: &OnnxNode<'b>, x: Expr<'b>, parameters: &[f64]) -> Result<Exp
         ("Selu", &[alpha, gamma]) => elu(x, alpha) * gamma,
         ("Sigmoid", []) => x.sigmoid(),
         ("Softplus", []) => x.apply(Softplus {}),
-        ("Softsign", []) => x / (x.abs() + 1.0),
+        ("Softsign", []) => softsign(x),
         ("Tanh", []) => x.tanh(),
-        ("ThresholdedRelu", &[alpha]) => x.like(alpha).less(x).select(x, x.like(0.0)),
+        ("ThresholdedRelu", &[alpha]) => thresholded(x, alpha),
         (name, _) => bail!(Unsupported: "the activation {name:?} with the parameters {parameters:?} is not supported"),
     })
 }

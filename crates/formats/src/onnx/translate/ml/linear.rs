@@ -24,11 +24,6 @@ fn matrix<'b>(n: &OnnxNode<'b>, name: &str, dtype: DType, rows: usize) -> Result
     literal(n, dtype, &[rows, values.len() / rows], &values)
 }
 
-/// The product of each row of `x` with each row of `vectors`.
-fn dot<'b>(x: Expr<'b>, vectors: Expr<'b>) -> Expr<'b> {
-    x.apply_with(MatMul { transpose_a: false, transpose_b: true }, &[vectors])
-}
-
 /// `scores` plus an attribute, which has one value or one for each column.
 fn offset<'b>(n: &OnnxNode<'b>, scores: Expr<'b>, name: &str) -> Result<Expr<'b>> {
     let values = numbers(n, &[name])?;
@@ -37,7 +32,7 @@ fn offset<'b>(n: &OnnxNode<'b>, scores: Expr<'b>, name: &str) -> Result<Expr<'b>
 
 fn linear_scores<'b>(n: &OnnxNode<'b>, count: usize) -> Result<Expr<'b>> {
     let x = samples(floats(n));
-    offset(n, dot(x, matrix(n, "coefficients", x.dtype(), count)?), "intercepts")
+    offset(n, dense(x, matrix(n, "coefficients", x.dtype(), count)?), "intercepts")
 }
 
 fn len(list: Expr) -> usize {
@@ -65,7 +60,7 @@ fn regress<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
 /// The kernel of each sample with each of `count` vectors, in `f64` since distances are found by cancellation.
 fn kernel<'b>(n: &OnnxNode<'b>, name: &str, count: usize) -> Result<Expr<'b>> {
     let (x, vectors) = (samples(n.input(0).cast(DType::F64)), matrix(n, name, DType::F64, count)?);
-    let (kind, product) = (n.attr_or("kernel_type", "LINEAR".to_owned())?, dot(x, vectors));
+    let (kind, product) = (n.attr_or("kernel_type", "LINEAR".to_owned())?, dense(x, vectors));
     let [gamma, constant, degree] = numbers(n, &["kernel_params"])?.try_into().unwrap_or_default();
     Ok(match kind.as_str() {
         // A machine with no support vectors is linear, whatever it says.
@@ -81,7 +76,7 @@ fn kernel<'b>(n: &OnnxNode<'b>, name: &str, count: usize) -> Result<Expr<'b>> {
 fn regress_by_support<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     let scores = match n.attr_or("n_supports", 0)? {
         0 => kernel(n, "coefficients", 1)?,
-        count => dot(kernel(n, "support_vectors", count)?, matrix(n, "coefficients", DType::F64, 1)?),
+        count => dense(kernel(n, "support_vectors", count)?, matrix(n, "coefficients", DType::F64, 1)?),
     };
     n.ignore(&["support_vectors"]);
     let scores = offset(n, scores, "rho")?;
@@ -115,7 +110,7 @@ fn classify_by_support<'b>(n: &OnnxNode<'b>) -> Result<Exprs<'b>> {
     let mut end = 0;
     let against_others = counts.iter().map(|&count| {
         end += count as i64;
-        dot(kernel.slice(1, end - count as i64, end), coefficients.slice(1, end - count as i64, end))
+        dense(kernel.slice(1, end - count as i64, end), coefficients.slice(1, end - count as i64, end))
     });
     let halves = Expr::concat(n.b, 1, &against_others.collect::<Exprs>());
     let others = classes as i64 - 1;
