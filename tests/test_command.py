@@ -188,3 +188,12 @@ def test_ctrl_c_stops_the_command(cli, request):
             assert process.wait(timeout=60) == -signal.SIGINT
         finally:
             process.kill()
+
+
+@pytest.mark.parametrize(
+    "call", ["run -o", "inspect --html -o", "bench --profile --trace", "quantize -o q.porcini --report"]
+)
+def test_no_report_replaces_the_model(cli, call):
+    path = cli.model(models.mlp())
+    assert "would replace the model" in cli.error(*call.split(), f"./{path}", path, code=2)
+    assert Path(path).read_bytes() == models.mlp()

@@ -214,6 +214,8 @@ def test_the_command(cli, monkeypatch):
     key = Path("m.key").read_text()
     assert Path("m.key").stat().st_mode & 0o077 == 0
     assert "exists" in cli.error("protect", source, "-o", "m.porcini", "--generate-key", "m.key")
+    assert "replace a key" in cli.error("protect", source, "-o", "m.key", "--key-file", "m.key", code=2)
+    assert Path("m.key").read_text() == key
     assert_close(porcini.load("m.porcini", key=bytes.fromhex(key)).run(X), reference(original, X))
 
     monkeypatch.setenv("PORCINI_KEY", key)

@@ -98,7 +98,7 @@ fn which_input(declared: &[TensorInfo]) -> String {
 }
 
 fn read_arrays(name: Option<&str>, path: &Path, declared: &[TensorInfo]) -> Result<Vec<(Name, Tensor)>> {
-    let refuse = |reason: String| Err(Failure::Refusal(format!("{}: {reason}", path.display())));
+    let refuse = |reason: String| Err(Failure::in_file(path, reason));
     match (name, npy::read(path)?, declared) {
         (None, Contents::Archive(arrays), _) => Ok(arrays),
         (None, Contents::Array(tensor), [only]) => Ok(vec![(only.name.clone(), tensor)]),

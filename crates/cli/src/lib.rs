@@ -4,6 +4,7 @@
 
 mod bars;
 mod commands;
+mod compile_args;
 mod config;
 mod data;
 mod failure;
@@ -14,6 +15,7 @@ mod inputs;
 mod json;
 mod key;
 mod model_args;
+mod paths;
 mod pipeline_args;
 mod plugins;
 mod progress;

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use porcini::{Error, ErrorKind, Registry};
 
 use crate::failure::Result;
+use crate::paths::has_extension;
 
 /// Runs a Python file, and adds what it defines to a registry.
 pub type PythonLoader<'a> = &'a dyn Fn(&Path, &mut Registry) -> porcini::Result<()>;
@@ -26,7 +27,7 @@ impl PluginArgs {
             if !loaded.insert(path.canonicalize().map_err(|error| place(error.into()))?) {
                 continue;
             }
-            if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("py")) {
+            if has_extension(path, "py") {
                 let message = "a Python plug-in needs the porcini command that pip installs";
                 let load = python.ok_or_else(|| Error::new(ErrorKind::Unsupported, message));
                 load.and_then(|load| load(path, &mut registry)).map_err(place)?;

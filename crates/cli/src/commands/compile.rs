@@ -1,17 +1,12 @@
 //! `porcini compile`
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
-use porcini::{Model, Options};
+use porcini::Model;
 
-use crate::config::Config;
+use crate::PythonLoader;
+use crate::compile_args::CompileArgs;
 use crate::failure::Result;
-use crate::model_args::MachineArgs;
-use crate::pipeline_args::PipelineArgs;
-use crate::shapes::Shapes;
-use crate::weights::WeightArgs;
-use crate::{PythonLoader, progress};
 
 #[derive(clap::Args)]
 pub struct Compile {
@@ -24,54 +19,12 @@ pub struct Compile {
     output: PathBuf,
 
     #[command(flatten)]
-    pipeline: PipelineArgs,
-
-    #[command(flatten)]
-    settings: Settings,
-}
-
-/// What a compilation takes besides its pipeline.
-#[derive(clap::Args, Default)]
-pub struct Settings {
-    /// Fix an input's shape, as in image=1,3,224,224
-    #[arg(long = "shape", value_name = "NAME=SIZES")]
-    shapes: Vec<Shapes>,
-
-    /// Write the graph's text here, before and after each pass that changes it
-    #[arg(long, value_name = "DIR")]
-    dump_ir: Option<PathBuf>,
-
-    #[command(flatten)]
-    machine: MachineArgs,
-
-    #[command(flatten)]
-    weights: WeightArgs,
+    compiling: CompileArgs,
 }
 
 impl Compile {
-    pub fn execute(mut self, python: Option<PythonLoader>) -> Result<()> {
-        let mut config = self.pipeline.read_config()?;
-        let options = self.settings.options(&mut config)?;
-        config.finish()?;
-        let options = Options { registry: Some(Arc::new(self.pipeline.registry(python)?)), ..options };
+    pub fn execute(self, python: Option<PythonLoader>) -> Result<()> {
+        let options = self.compiling.options(python, |_| Ok(()))?;
         Ok(Model::convert(&self.path, &self.output, &options)?)
-    }
-}
-
-impl Settings {
-    pub fn with_shapes(shapes: Vec<Shapes>) -> Self {
-        Self { shapes, ..Self::default() }
-    }
-
-    /// The flags, and from the config file whatever they leave open.
-    pub fn options(mut self, config: &mut Config) -> Result<Options> {
-        self.machine.fill_from(config)?;
-        let mut shapes: Vec<_> = self.shapes.into_iter().flat_map(|shapes| shapes.0).collect();
-        let configured = config.list("compile", "shape", &[';'], str::parse::<Shapes>)?;
-        let mut configured: Vec<_> = configured.into_iter().flat_map(|shapes| shapes.0).collect();
-        configured.retain(|(name, _)| shapes.iter().all(|(given, _)| given != name));
-        shapes.extend(configured);
-        let observer = progress::observer(self.dump_ir.or(config.path("compile", "dump_ir")?));
-        self.weights.add_to(Options { shapes, observer: Some(observer), ..self.machine.options() })
     }
 }

@@ -2,14 +2,14 @@
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use clap::ValueEnum;
-use porcini::{Key, Model, Options};
+use porcini::{Key, Model};
 
-use super::compile::Settings;
 use super::quantize::Job;
+use crate::compile_args::CompileArgs;
 use crate::failure::{Failure, Result};
+use crate::paths::has_extension;
 use crate::pipeline_args::PipelineArgs;
 use crate::shapes::Shapes;
 use crate::{PythonLoader, note};
@@ -99,19 +99,12 @@ struct Others {
 impl Convert {
     pub fn execute(self, out: &mut dyn Write, python: Option<PythonLoader>) -> Result<()> {
         self.check()?;
-        let mut pipeline = PipelineArgs::from_config(self.config_file, self.optimize.eq_ignore_ascii_case("none"));
-        let mut config = pipeline.read_config()?;
-        let options = Settings::with_shapes(self.input_shape).options(&mut config)?;
-        let mut quantising = Job::default();
-        quantising.fill_from(&mut config)?;
-        config.finish()?;
-        let key = self.decrypt_key.filter(|key| !key.is_empty()).map(Key::new).or(options.key);
-        let options = Options { registry: Some(Arc::new(pipeline.registry(python)?)), key, ..options };
+        let pipeline = PipelineArgs::from_config(self.config_file, self.optimize.eq_ignore_ascii_case("none"));
+        let (compiling, mut quantising) = (CompileArgs::new(pipeline, self.input_shape), Job::default());
+        let mut options = compiling.options(python, |config| quantising.fill_from(config))?;
+        options.key = self.decrypt_key.filter(|key| !key.is_empty()).map(Key::new).or(options.key);
         let mut output = self.output_file;
-        if !output
-            .extension()
-            .is_some_and(|ending| ["porcini", "onnx"].iter().any(|own| ending.eq_ignore_ascii_case(own)))
-        {
+        if !has_extension(&output, "porcini") && !has_extension(&output, "onnx") {
             output.as_mut_os_string().push(".porcini");
         }
         match quantising.has_mode() {

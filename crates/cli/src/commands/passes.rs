@@ -6,7 +6,7 @@ use std::io::Write;
 use porcini::transform::Position;
 use serde_json::json;
 
-use super::compile::Settings;
+use crate::compile_args::CompileArgs;
 use crate::failure::Result;
 use crate::pipeline_args::PipelineArgs;
 use crate::text::Table;
@@ -23,12 +23,10 @@ pub struct Passes {
 }
 
 impl Passes {
-    pub fn execute(mut self, out: &mut dyn Write, python: Option<PythonLoader>) -> Result<()> {
-        let mut config = self.pipeline.read_config()?;
-        // The file is one for `compile`, and is checked as that would check it.
-        Settings::default().options(&mut config)?;
-        config.finish()?;
-        let registry = self.pipeline.registry(python)?;
+    pub fn execute(self, out: &mut dyn Write, python: Option<PythonLoader>) -> Result<()> {
+        // A config file is one for `compile`, and is checked as that would check it.
+        let options = CompileArgs::new(self.pipeline, Vec::new()).options(python, |_| Ok(()))?;
+        let registry = options.registry.unwrap_or_default();
 
         let (mut rows, mut scheduled) = (Vec::new(), HashSet::new());
         for step in registry.passes().pipeline() {

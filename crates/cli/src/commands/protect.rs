@@ -7,6 +7,7 @@ use porcini::{Key, Lock, Options};
 
 use crate::failure::{Failure, Result};
 use crate::key::{self, prompted};
+use crate::paths::refuse_replacing;
 use crate::plugins::PluginArgs;
 use crate::{PythonLoader, model_args, note};
 
@@ -86,14 +87,19 @@ impl Protect {
                 "--generate-key, --key-file, --passphrase-file, --ask-passphrase, PORCINI_KEY or PORCINI_PASSPHRASE";
             return Err(Failure::WrongCall(format!("it needs a key or a passphrase, from {ways}")));
         }
-        let (written, new_key) = (model.protect(&self.output, &protection), self.lock.generate_key);
-        match (&written, new_key) {
+        let LockArgs { key_file, generate_key, passphrase_file, .. } = &self.lock;
+        let written = [key_file, generate_key, passphrase_file, &self.source_key_file]
+            .into_iter()
+            .flatten()
+            .try_for_each(|secret| refuse_replacing(Some(&self.output), secret, "a key"))
+            .and_then(|()| Ok(model.protect(&self.output, &protection)?));
+        match (&written, generate_key) {
             // It opens nothing, and would stand in the way of another try.
             (Err(_), Some(path)) => drop(std::fs::remove_file(path)),
             (Ok(()), Some(path)) => note(&format!("wrote the key to {}; without it the model is lost", path.display())),
             _ => {}
         }
-        Ok(written?)
+        written
     }
 }
 

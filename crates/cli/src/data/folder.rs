@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::thread;
 
-use porcini::Name;
+use porcini::{Model, Name};
 use walkdir::{DirEntry, WalkDir};
 
-use super::{Labels, Purpose, Reader, Split};
+use super::labels::Labels;
+use super::split::{Purpose, Split};
 use crate::failure::{Failure, Result};
-use crate::images::{Preparation, is_image};
+use crate::images::{ImageArgs, Preparation, is_image};
 use crate::inputs::Inputs;
 use crate::note;
 use crate::text::joined;
@@ -34,12 +35,17 @@ pub(super) struct Images {
 }
 
 impl Images {
-    pub(super) fn find(path: &Path, reader: &Reader, purpose: Purpose) -> Result<Option<(Self, Labels)>> {
-        let [input] = reader.model.inputs() else {
-            let takes = joined(reader.model.inputs());
+    pub(super) fn find(
+        path: &Path,
+        model: &Model,
+        flags: &ImageArgs,
+        purpose: Purpose,
+    ) -> Result<Option<(Self, Labels)>> {
+        let [input] = model.inputs() else {
+            let takes = joined(model.inputs());
             return Err(Failure::Refusal(format!("images suit a model with one input, and this one takes {takes}")));
         };
-        let preparation = reader.images.preparation(input)?;
+        let preparation = flags.preparation(input)?;
         let Some(root) = split_folder(path, purpose)? else { return Ok(None) };
         if matches!(purpose, Purpose::HeldOut(_)) {
             note(&format!("validating on {}", root.display()));
@@ -78,7 +84,7 @@ impl Images {
         }
         let labels = Labels::from_names(&names, purpose.classes()).map_err(|error| error.at(root.display()))?;
         let cache = vec![OnceLock::new(); files.len().min(CACHE_BYTES / preparation.pixel_bytes())];
-        let decoders = reader.model.threads().min(MAX_DECODERS);
+        let decoders = model.threads().min(MAX_DECODERS);
         Ok(Some((Self { input: input.name.clone(), preparation, root, files, cache, decoders }, labels)))
     }
 

@@ -2,8 +2,12 @@
 
 mod archive;
 mod calibration;
+mod column;
 mod folder;
 mod labels;
+mod matching;
+mod rows;
+mod split;
 
 use std::hash::Hash;
 use std::path::Path;
@@ -13,9 +17,12 @@ use porcini::{Model, Name, Tensor};
 use twox_hash::XxHash3_64;
 
 use self::archive::Arrays;
-pub use self::calibration::{CalibrationData, Origin};
+pub use self::calibration::CalibrationData;
+pub use self::column::Origin;
 use self::folder::Images;
 pub use self::labels::Labels;
+use self::rows::take_rows;
+use self::split::Purpose;
 use crate::failure::{Failure, Result};
 use crate::images::ImageArgs;
 use crate::inputs::Inputs;
@@ -26,25 +33,6 @@ pub struct Reader<'a> {
     pub images: &'a ImageArgs,
     /// The array that holds the labels, if the user named it.
     pub labels: Option<&'a str>,
-}
-
-/// The part of a data set that a name marks, as in `x_train`.
-#[derive(Clone, Copy, PartialEq)]
-enum Split {
-    Unmarked,
-    Training,
-    Validation,
-    Test,
-}
-
-/// What a part of a data set is wanted for.
-#[derive(Clone, Copy)]
-enum Purpose<'a> {
-    Training,
-    /// To validate on, if the training data marks a part for it. It must have these classes.
-    HeldOut(Option<&'a [String]>),
-    /// To validate on, from a place that the user named for it.
-    Validation(Option<&'a [String]>),
 }
 
 enum Source {
@@ -63,35 +51,6 @@ pub struct Samples {
 pub struct Batch {
     pub inputs: Inputs,
     pub labels: Tensor,
-}
-
-impl Split {
-    fn named(word: &str) -> Option<Self> {
-        match &*word.to_lowercase() {
-            "train" | "training" => Some(Self::Training),
-            "val" | "valid" | "validation" | "dev" => Some(Self::Validation),
-            "test" | "testing" => Some(Self::Test),
-            _ => None,
-        }
-    }
-}
-
-impl<'a> Purpose<'a> {
-    /// The splits that serve it, the best first.
-    fn splits(self) -> &'static [Split] {
-        match self {
-            Self::Training => &[Split::Training, Split::Unmarked],
-            Self::HeldOut(_) => &[Split::Validation, Split::Test],
-            Self::Validation(_) => &[Split::Validation, Split::Test, Split::Unmarked],
-        }
-    }
-
-    fn classes(self) -> Option<&'a [String]> {
-        match self {
-            Self::Training => None,
-            Self::HeldOut(classes) | Self::Validation(classes) => classes,
-        }
-    }
 }
 
 /// An archive's arrays, or a folder.
@@ -116,14 +75,16 @@ impl Reader<'_> {
     }
 
     fn open<'p>(&self, path: &'p Path) -> Result<Opened<'p>> {
-        match path.is_dir() {
-            true if self.labels.is_some() => Err(Failure::WrongCall("--labels is for a .npz file".into())),
-            true => Ok(Opened::Folder(path)),
-            false if self.images.are_given() && path.exists() => {
-                Err(Failure::WrongCall("--mean, --std and --image-size are for a folder of images".into()))
-            }
-            false => Ok(Opened::Archive(path, archive::open(path)?)),
+        if path.is_dir() {
+            return match self.labels {
+                Some(_) => Err(Failure::WrongCall("--labels is for a .npz file".into())),
+                None => Ok(Opened::Folder(path)),
+            };
         }
+        if path.exists() {
+            self.images.refuse_if_given()?;
+        }
+        Ok(Opened::Archive(path, archive::open(path)?))
     }
 
     fn require(&self, opened: &Opened, path: &Path, purpose: Purpose) -> Result<Samples> {
@@ -133,12 +94,11 @@ impl Reader<'_> {
 
     fn read(&self, opened: &Opened, purpose: Purpose) -> Result<Option<Samples>> {
         let found = match opened {
-            Opened::Archive(path, arrays) => Arrays::find(arrays, self, purpose)
+            Opened::Archive(path, arrays) => Arrays::find(arrays, self.model, self.labels, purpose)
                 .map_err(|reason| Failure::in_file(path, reason))?
                 .map(|(arrays, labels)| (Source::Arrays(arrays), labels)),
-            Opened::Folder(path) => {
-                Images::find(path, self, purpose)?.map(|(images, labels)| (Source::Images(images), labels))
-            }
+            Opened::Folder(path) => Images::find(path, self.model, self.images, purpose)?
+                .map(|(images, labels)| (Source::Images(images), labels)),
         };
         Ok(found.map(|(source, labels)| Samples {
             rows: (0..labels.tensor().shape()[0]).collect(),
@@ -185,14 +145,4 @@ impl Samples {
         (self.labels.tensor().fingerprint(), &self.rows).hash(&mut hasher);
         std::hash::Hasher::finish(&hasher)
     }
-}
-
-/// `tensor` has plain elements, and at least one row.
-fn take_rows(tensor: &Tensor, rows: &[usize]) -> porcini::Result<Tensor> {
-    let (bytes, row_len) = (tensor.bytes(), tensor.byte_len() / tensor.shape()[0]);
-    let mut taken = Tensor::zeros(tensor.dtype(), &[&[rows.len()], &tensor.shape()[1..]].concat())?;
-    for (slot, row) in taken.make_mut()?.chunks_exact_mut(row_len.max(1)).zip(rows) {
-        slot.copy_from_slice(&bytes[row * row_len..][..row_len]);
-    }
-    Ok(taken)
 }

@@ -16,6 +16,7 @@ use crate::generate::{self, NamedSize};
 use crate::inputs::InputArgs;
 use crate::model_args::{self, ModelArgs};
 use crate::note;
+use crate::paths::refuse_replacing;
 use crate::text::{Table, described, duration};
 use crate::{PythonLoader, bars, json};
 
@@ -58,6 +59,7 @@ pub struct Bench {
 
 impl Bench {
     pub fn execute(self, out: &mut dyn Write, python: Option<PythonLoader>) -> Result<()> {
+        refuse_replacing(self.trace.as_deref(), &self.model.path, "the model")?;
         let options = self.model.options.options(python)?;
         let (model, load) = timed(|| model_args::load(&self.model.path, &options))?;
         if self.profile {

@@ -14,6 +14,7 @@ use crate::failure::Result;
 use crate::generate::{self, NamedSize};
 use crate::inputs::InputArgs;
 use crate::model_args::ModelArgs;
+use crate::paths::refuse_replacing;
 use crate::progress::operators;
 use crate::text::{Table, byte_size, escaped};
 use crate::{PythonLoader, json};
@@ -56,6 +57,7 @@ pub struct Inspect {
 
 impl Inspect {
     pub fn execute(self, out: &mut dyn Write, python: Option<PythonLoader>) -> Result<()> {
+        refuse_replacing(self.output.as_deref(), &self.model.path, "the model")?;
         let model = self.model.load(python)?;
         if self.html {
             return self.write_page(out, &model);

@@ -32,7 +32,8 @@ fn graph(graph: &Graph) -> Vec<Value> {
     let boxes: HashMap<ValueId, usize> =
         makers.enumerate().flat_map(|(index, values)| values.iter().map(move |&value| (value, index))).collect();
     let name = |value| graph.name(value).map(escaped).unwrap_or_default();
-    let port = |value| json!({"name": name(value), "type": escaped(graph.ty(value).without_value()), "from": boxes.get(&value)});
+    let ty = |value| escaped(graph.ty(value).without_value());
+    let port = |value| json!({"name": name(value), "type": ty(value), "from": boxes.get(&value)});
     let inputs =
         graph.inputs().iter().map(|&x| json!({"op": "Input", "end": true, "name": name(x), "outputs": [port(x)]}));
     let nodes = graph.nodes().map(|(_, node)| {

@@ -8,18 +8,17 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use porcini::quantize::{Calibration, Mode, Quantisation};
 use porcini::{Model, Options};
 
 pub use self::summary::summary;
-use super::compile::Settings;
+use crate::compile_args::CompileArgs;
 use crate::data::{CalibrationData, Origin};
 use crate::failure::{Failure, Result};
 use crate::images::ImageArgs;
 use crate::inputs::split_name;
-use crate::pipeline_args::PipelineArgs;
+use crate::paths::{has_extension, refuse_replacing};
 use crate::{PythonLoader, json};
 
 #[derive(clap::Args)]
@@ -36,10 +35,7 @@ pub struct Quantize {
     job: Job,
 
     #[command(flatten, next_help_heading = "Compiling")]
-    pipeline: PipelineArgs,
-
-    #[command(flatten)]
-    settings: Settings,
+    compiling: CompileArgs,
 }
 
 /// What the flags ask for, and what a config file adds.
@@ -102,11 +98,7 @@ pub struct Job {
 
 impl Quantize {
     pub fn execute(mut self, out: &mut dyn Write, python: Option<PythonLoader>) -> Result<()> {
-        let mut config = self.pipeline.read_config()?;
-        let options = self.settings.options(&mut config)?;
-        self.job.fill_from(&mut config)?;
-        config.finish()?;
-        let options = Options { registry: Some(Arc::new(self.pipeline.registry(python)?)), ..options };
+        let options = self.compiling.options(python, |config| self.job.fill_from(config))?;
         self.job.run(&self.path, &self.output, &options, out)
     }
 }
@@ -124,8 +116,9 @@ impl Job {
             let hint = if settings.check(true).is_ok() { "; give it with --calibration" } else { "" };
             Failure::WrongCall(format!("{error}{hint}"))
         })?;
+        refuse_replacing(self.report.as_deref(), source, "the model")?;
         let model = Model::load(source, options)?;
-        if target.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("onnx")) {
+        if has_extension(target, "onnx") {
             model.check_unprotected("an ONNX file")?;
         }
         if self.report.is_some() || self.json {

@@ -123,6 +123,9 @@ pub fn write(out: &mut dyn Write, rankings: &[Ranking]) -> io::Result<()> {
 
 pub fn to_json(rankings: &[Ranking]) -> Value {
     let class = |class: &Class| json!({"index": class.index, "label": class.label, "score": json::float(class.score)});
-    let sample = |Ranking { image, classes }: &Ranking| json!({"image": image.map(|image| image.to_string_lossy()), "top": Value::from_iter(classes.iter().map(class))});
+    let sample = |Ranking { image, classes }: &Ranking| {
+        let top = Value::from_iter(classes.iter().map(class));
+        json!({"image": image.map(|image| image.to_string_lossy()), "top": top})
+    };
     rankings.iter().map(sample).collect()
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use crate::failure::{Failure, Result};
+use crate::paths::has_extension;
 use crate::{note, text_file};
 
 pub struct Labels {
@@ -17,7 +18,7 @@ pub struct Labels {
 impl Labels {
     pub fn read(path: &Path) -> Result<Self> {
         let text = text_file::read(path)?;
-        if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("json")) {
+        if has_extension(path, "json") {
             let document = serde_json::from_str(&text).map_err(|error| Failure::in_file(path, error))?;
             let forms = "expected a list of names, or names by number from 0, which may be under \"id2label\"";
             let names = names_in(&document).ok_or_else(|| Failure::in_file(path, forms))?;

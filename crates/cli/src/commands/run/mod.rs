@@ -13,9 +13,10 @@ use serde_json::{Value, json};
 
 use self::classes::{ClassArgs, Ranking};
 use self::labels::Labels;
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use crate::inputs::InputArgs;
 use crate::model_args::ModelArgs;
+use crate::paths::refuse_replacing;
 use crate::text::described;
 use crate::{PythonLoader, bars, json};
 
@@ -41,7 +42,7 @@ pub struct Run {
 
 impl Run {
     pub fn execute(self, out: &mut dyn Write, python: Option<PythonLoader>) -> Result<()> {
-        self.protect_model()?;
+        refuse_replacing(self.output.as_deref(), &self.model.path, "the model")?;
         let labels = self.classes.labels.as_deref().map(Labels::read).transpose()?;
         let model = self.model.load(python)?;
         let inputs = self.inputs.read(&model)?;
@@ -83,13 +84,5 @@ impl Run {
         let mut document = json!({"classes": rankings.map(classes::to_json)});
         document["outputs"] = outputs.iter().map(output).collect::<Result<_>>()?;
         Ok(document)
-    }
-
-    fn protect_model(&self) -> Result<()> {
-        let output = self.output.as_ref().and_then(|path| path.canonicalize().ok());
-        if output.is_some() && output == self.model.path.canonicalize().ok() {
-            return Err(Failure::WrongCall("the output would replace the model".into()));
-        }
-        Ok(())
     }
 }

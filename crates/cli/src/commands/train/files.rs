@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use crate::failure::{Failure, Result};
+use crate::paths::has_extension;
 
 #[derive(clap::Args)]
 pub struct FileArgs {
@@ -63,7 +64,7 @@ impl FileArgs {
             }
             taken.push(resolved);
         }
-        if self.plot.as_ref().is_some_and(|plot| !plot.extension().is_some_and(|it| it.eq_ignore_ascii_case("svg"))) {
+        if self.plot.as_ref().is_some_and(|plot| !has_extension(plot, "svg")) {
             return Err(Failure::WrongCall("the plot is SVG, so its name must end in .svg".into()));
         }
         if checkpoint.exists() && !self.resume {
