@@ -129,6 +129,11 @@ def test_other_safetensors_files_are_refused(path, metadata, words):
         porcini.Trainer(network()).resume(path)
 
 
+def test_a_missing_checkpoint_is_a_missing_file(path):
+    with pytest.raises(FileNotFoundError):
+        porcini.Trainer(network()).resume(path)
+
+
 @pytest.mark.parametrize("extra", [{"porcini.lr": "1"}, {"epoch": 1}])
 def test_bad_extras_write_nothing(path, extra):
     with pytest.raises(porcini.Error):

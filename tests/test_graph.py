@@ -159,3 +159,25 @@ def test_a_saved_model_does_not_go_through_its_passes_again(tmp_path):
         model.save(tmp_path / "m.porcini")
         model = porcini.load(tmp_path / "m.porcini", registry=registry)
         assert_same(model.run({"x": X})["hidden"], porcini.load(mlp()).run({"x": X})["hidden"] * 2)
+
+
+def test_an_integer_that_does_not_fit_the_other_operand_is_refused():
+    x = porcini.Graph().input("x", np.uint8, [2])
+    assert (x < 255).dtype == bool
+    for beyond in 256, -1:
+        with pytest.raises(porcini.InvalidError, match="does not fit in uint8"):
+            _ = x < beyond
+
+
+def test_attributes_merged_in_place_reach_the_node():
+    graph = porcini.Graph()
+    graph.op("Softmax", graph.input("x", np.float32, [2, 3]), axis=1)
+    attrs = graph.nodes[0].attrs
+    attrs |= {"axis": 0}
+    assert graph.nodes[0].attrs["axis"] == 0
+
+
+def test_a_dimension_hashes_as_the_name_that_it_equals():
+    (size,) = porcini.Graph().input("x", np.float32, ["N"]).shape
+    assert size == "N"
+    assert size in {"N"}

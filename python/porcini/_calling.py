@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from porcini._errors import ArgumentTypeError
+from porcini._errors import wrong_type
 
 _Kind = inspect.Parameter
 
@@ -14,7 +14,7 @@ class Parameters:
 
     def __init__(self, function: Callable[..., Any]) -> None:
         if not callable(function):
-            raise ArgumentTypeError(f"expected a function, not {type(function).__name__}")
+            raise wrong_type("expected a function", function)
         try:
             parameters = list(inspect.signature(function).parameters.values())
         except ValueError:

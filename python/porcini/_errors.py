@@ -55,3 +55,8 @@ class NotFiniteError(Error, FloatingPointError):
 
 class InternalError(Error, RuntimeError):
     """A fault in Porcini itself."""
+
+
+def wrong_type(requirement: str, found: object) -> ArgumentTypeError:
+    """The exception for an argument that is not what `requirement` describes."""
+    return ArgumentTypeError(f"{requirement}, not {type(found).__name__}")

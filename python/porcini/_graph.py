@@ -12,11 +12,13 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from porcini import _porcini
-from porcini._errors import ArgumentTypeError, InvalidError
+from porcini._errors import InvalidError, wrong_type
 from porcini._load import compile_source
 from porcini._value import Operand, Value
 
 if TYPE_CHECKING:
+    from typing_extensions import Self
+
     from porcini._registry import Registry
 
 
@@ -38,7 +40,7 @@ class Graph:
 
     def __init__(self, registry: Registry | None = None) -> None:
         tables = _porcini.Registry() if registry is None else registry._tables.copy()
-        self._open(_porcini.Editor(tables), tables)
+        self._open(tables.empty_graph(), tables)
 
     @classmethod
     def _over(cls, editor: _porcini.Editor, tables: _porcini.Registry | None = None, frozen: bool = False) -> Graph:
@@ -166,7 +168,7 @@ class Graph:
 
     def _number(self, member: Node | Value) -> int:
         if not isinstance(member, Node | Value):
-            raise ArgumentTypeError(f"expected a value or a node of the graph, not {type(member).__name__}")
+            raise wrong_type("expected a value or a node of the graph", member)
         if member.graph is not self:
             raise InvalidError("this value or node belongs to another graph")
         return member.number
@@ -267,6 +269,10 @@ class _Attrs(dict[str, Any]):
     # `dict`'s own versions of these would not call the two above.
     update, setdefault, clear = MutableMapping.update, MutableMapping.setdefault, MutableMapping.clear
     popitem = MutableMapping.popitem
+
+    def __ior__(self, other: Any) -> Self:  # type: ignore[misc, override]
+        self.update(other)
+        return self
 
     def pop(self, name: str, *default: Any) -> Any:
         if name in self:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 from numpy.typing import ArrayLike, NDArray
 
 from porcini import _porcini
-from porcini._errors import ArgumentTypeError, InvalidError
+from porcini._errors import InvalidError, wrong_type
 
 if TYPE_CHECKING:
     from porcini._registry import Registry
@@ -48,17 +48,26 @@ def load(
     """
     tables = getattr(registry, "_tables", registry)
     if not isinstance(tables, _porcini.Registry | None):
-        raise _wrong_type("registry must be a porcini.Registry or None", registry)
+        raise wrong_type("registry must be a porcini.Registry or None", registry)
     if isinstance(weights, str | os.PathLike):
         weights = read_weights(weights, key)
     source, clear, partial = _source(path_or_bytes), bool(in_the_clear), bool(partial_weights)
     return compile_source(source, tables, threads, precision, isa, shapes, key, clear, weights, partial)
 
 
+def loaded(model: str | os.PathLike[str] | bytes | _porcini.Model, registry: "Registry | None") -> _porcini.Model:
+    """The model that a function is given, or else the one in a file."""
+    if not isinstance(model, _porcini.Model):
+        return load(model, registry=registry)
+    if registry is not None:
+        raise InvalidError("a loaded model keeps the registry that it was loaded with")
+    return model
+
+
 def read_weights(path: str | os.PathLike[str], key: Key | None = None) -> dict[str, NDArray[Any]]:
     """The arrays in a safetensors file, or in a MindSpore `.ckpt` file, which may be encrypted."""
     if not isinstance(path, str | os.PathLike):
-        raise _wrong_type("the weights must be a path", path)
+        raise wrong_type("the weights must be a path", path)
     return _porcini.read_weights(os.fsdecode(path), key_bytes(key))
 
 
@@ -85,9 +94,9 @@ def compile_source(
     partial: bool = False,
 ) -> _porcini.Model:
     if not isinstance(precision, str):
-        raise _wrong_type("precision must be a str", precision)
+        raise wrong_type("precision must be a str", precision)
     if not isinstance(isa, str | None):
-        raise _wrong_type("isa must be a str or None", isa)
+        raise wrong_type("isa must be a str or None", isa)
     count, fixed = _thread_count(threads), _shapes(shapes)
     return _porcini.load(source, count, precision, isa, tables, fixed, key_bytes(key), in_the_clear, weights, partial)
 
@@ -96,7 +105,7 @@ def key_bytes(key: object) -> bytes | None:
     if isinstance(key, bytes | bytearray | memoryview):
         return bytes(key)
     if not isinstance(key, str | None):
-        raise _wrong_type("key must be bytes, a str or None", key)
+        raise wrong_type("key must be bytes, a str or None", key)
     return None if key is None else key.encode(errors="surrogateescape")
 
 
@@ -105,14 +114,14 @@ def _source(path_or_bytes: object) -> str | bytes:
         return bytes(path_or_bytes)
     if isinstance(path_or_bytes, str | os.PathLike):
         return _porcini.local_path(os.fsdecode(path_or_bytes))
-    raise _wrong_type("the model must be a path or bytes", path_or_bytes)
+    raise wrong_type("the model must be a path or bytes", path_or_bytes)
 
 
 def _shapes(shapes: object) -> list[tuple[str, list[int]]]:
     try:
         fixed = [(str(name), list(map(operator.index, shape))) for name, shape in dict(shapes or {}).items()]  # type: ignore[call-overload]
     except (TypeError, ValueError):
-        raise _wrong_type("shapes must be a dict of lists of ints by name", shapes) from None
+        raise wrong_type("shapes must be a dict of lists of ints by name", shapes) from None
     if not all(0 <= size <= sys.maxsize for _, shape in fixed for size in shape):
         raise InvalidError(f"a size is out of range in {shapes}")
     return fixed
@@ -122,11 +131,7 @@ def _thread_count(threads: object) -> int | None:
     if threads is None:
         return None
     if not isinstance(threads, SupportsIndex):
-        raise _wrong_type("threads must be an int or None", threads)
+        raise wrong_type("threads must be an int or None", threads)
     if not 1 <= (count := int(threads)) <= sys.maxsize:
         raise InvalidError(f"cannot compute on {count} threads")
     return count
-
-
-def _wrong_type(requirement: str, found: object) -> ArgumentTypeError:
-    return ArgumentTypeError(f"{requirement}, not {type(found).__name__}")

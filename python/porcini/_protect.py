@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from porcini import _porcini
-from porcini._errors import ArgumentTypeError, InvalidError
-from porcini._load import key_bytes, load
+from porcini._errors import InvalidError, wrong_type
+from porcini._load import key_bytes, loaded
 
 if TYPE_CHECKING:
     from porcini._registry import Registry
@@ -39,11 +39,8 @@ def protect(
     if key is not None and passphrase is not None:
         raise InvalidError("give a key or a passphrase, not both")
     if isinstance(obfuscate, bool) or not isinstance(obfuscate, numbers.Real | str | None):
-        raise ArgumentTypeError(f"obfuscate must be a number, a str or None, not {type(obfuscate).__name__}")
-    if not isinstance(model, _porcini.Model):
-        model = load(model, registry=registry)
-    elif registry is not None:
-        raise InvalidError("a loaded model keeps the registry that it was loaded with")
+        raise wrong_type("obfuscate must be a number, a str or None", obfuscate)
+    model = loaded(model, registry)
     names = [predicates] if isinstance(predicates, str) else list(map(str, predicates))
     ratio = None if obfuscate is None else str(obfuscate)
     _porcini.protect(model, target, key_bytes(key), key_bytes(passphrase), bool(encrypt), ratio, names)

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from porcini import _porcini
-from porcini._errors import ArgumentTypeError, InvalidError
-from porcini._load import load
+from porcini._errors import ArgumentTypeError, InvalidError, wrong_type
+from porcini._load import loaded
 
 if TYPE_CHECKING:
     from porcini._registry import Registry
@@ -100,18 +100,15 @@ def quantize(
             "max_error": None if max_error is None else float(max_error),
             "mean": np.ravel(mean).astype(float).tolist(),
             "std": np.ravel(std).astype(float).tolist(),
-            "image_size": image_size and [_count("image_size", x, 2**32) for x in np.broadcast_to(image_size, 2)],
+            "image_size": None if image_size is None else _sides(image_size),
         }
     except InvalidError:
         raise
     except (TypeError, ValueError) as fault:
         raise ArgumentTypeError(f"an argument of quantize has the wrong type: {fault}") from None
     if not isinstance(target, str | os.PathLike | None):
-        raise ArgumentTypeError(f"the target must be a path or None, not {type(target).__name__}")
-    if not isinstance(model, _porcini.Model):
-        model = load(model, registry=registry)
-    elif registry is not None:
-        raise InvalidError("a loaded model keeps the registry that it was loaded with")
+        raise wrong_type("the target must be a path or None", target)
+    model = loaded(model, registry)
 
     quantised, (sizes, seconds, error, samples, layers, text) = _porcini.quantize(model, _data(calibration), settings)
     if target is not None:
@@ -125,6 +122,10 @@ def _count(name: str, value: Any, limit: int) -> int:
     return count
 
 
+def _sides(image_size: int | tuple[int, int]) -> list[int]:
+    return [_count("image_size", side, 2**32) for side in np.broadcast_to(image_size, 2)]
+
+
 def _data(calibration: object) -> object:
     if isinstance(calibration, np.ndarray):
         return {"x": calibration}
@@ -132,4 +133,4 @@ def _data(calibration: object) -> object:
         return calibration
     if isinstance(calibration, Iterable):
         return list(calibration)
-    raise ArgumentTypeError(f"calibration must be a path, arrays or dicts of them, not {type(calibration).__name__}")
+    raise wrong_type("calibration must be a path, arrays or dicts of them", calibration)

@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike
 
 from porcini import _porcini
 from porcini._calling import Parameters, as_list
-from porcini._errors import ArgumentTypeError, InvalidError, MissingFileError
+from porcini._errors import ArgumentTypeError, InvalidError, MissingFileError, wrong_type
 from porcini._graph import Graph
 from porcini._porcini import Operator
 from porcini._value import Value
@@ -357,7 +357,7 @@ def _doc(function: Function) -> str:
 
 def _text(name: object) -> str:
     if not isinstance(name, str):
-        raise ArgumentTypeError(f"a name must be a str, not {type(name).__name__}")
+        raise wrong_type("a name must be a str", name)
     return name
 
 

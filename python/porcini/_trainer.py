@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from porcini import _porcini
-from porcini._errors import ArgumentTypeError, Error, InvalidError
+from porcini._errors import ArgumentTypeError, Error, InvalidError, wrong_type
 from porcini._graph import Graph
 from porcini._registry import building
 from porcini._value import Value
@@ -92,7 +92,7 @@ class Trainer:
     ) -> None:
         given = dict(locals())
         if not isinstance(loss, str) and not callable(loss):
-            raise ArgumentTypeError(f"loss must be a name or a function, not {type(loss).__name__}")
+            raise wrong_type("loss must be a name or a function", loss)
         try:
             schedule = schedule or Schedule()
             converted = {

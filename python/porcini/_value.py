@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from porcini._errors import ArgumentTypeError, InvalidError
+from porcini._errors import ArgumentTypeError, InvalidError, wrong_type
 from porcini._porcini import Dim, Type
 
 if TYPE_CHECKING:
@@ -154,7 +154,7 @@ class Value:
             elif isinstance(part, int | np.integer):
                 result = self.graph.op("Gather", result, int(part), axis=axis)
             else:
-                raise ArgumentTypeError(f"an index must be an int, a slice, None or ..., not {type(part).__name__}")
+                raise wrong_type("an index must be an int, a slice, None or ...", part)
         return result
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *operands: Operand, **options: object) -> Any:
@@ -204,4 +204,9 @@ class Value:
 def _as_kind(elements: ArrayLike, dtype: np.dtype[Any]) -> NDArray[Any]:
     """The elements as `dtype`, unless that would drop their fractions, in which case the operator will refuse them."""
     array = np.asarray(elements)
-    return array if array.dtype.kind == "f" and dtype.kind in "biu" else array.astype(dtype)
+    if array.dtype.kind == "f" and dtype.kind in "biu":
+        return array
+    converted = array.astype(dtype)
+    if array.dtype.kind in "iu" and dtype.kind in "iu" and (converted != array).any():
+        raise InvalidError(f"{array} does not fit in {dtype}; cast the value with `astype` first")
+    return converted

@@ -71,11 +71,12 @@ pub fn to_tensor(value: &Bound<'_, PyAny>) -> PyResult<Tensor> {
 }
 
 /// [`to_tensor`] for each array of a dict.
-pub fn to_named_tensors(arrays: &Bound<'_, PyAny>) -> PyResult<Vec<(String, Tensor)>> {
+pub fn to_named_tensors(arrays: &Bound<'_, PyAny>) -> PyResult<Vec<(Name, Tensor)>> {
     let arrays =
         arrays.cast::<PyMapping>().map_err(|_| wrong_type("expected a dict of NumPy arrays by name", arrays))?;
     let named = |(name, array): (Bound<'_, PyAny>, _)| {
-        Ok((name.extract().map_err(|_| wrong_type("a name must be text", &name))?, to_tensor(&array)?))
+        let name: &str = name.extract().map_err(|_| wrong_type("a name must be text", &name))?;
+        Ok((name.into(), to_tensor(&array)?))
     };
     arrays.items()?.iter().map(|item| named(item.extract()?)).collect()
 }

@@ -9,7 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::error::{InvalidError, exception, guarded};
-use crate::registry::{Operator, Registry};
+use crate::operator::Operator;
 use crate::types::Type;
 use crate::{array, attr};
 
@@ -105,11 +105,6 @@ fn gone() -> PyErr {
 
 #[pymethods]
 impl Editor {
-    #[new]
-    fn new(registry: &Registry) -> Self {
-        Self::over(Graph::default(), registry.snapshot().ops())
-    }
-
     fn text(&self) -> PyResult<String> {
         guarded(|| Ok(self.finished()?.text(Detail::Brief).to_string()))
     }

@@ -3,6 +3,7 @@
 use std::error::Error as _;
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
 
 use porcini::ErrorKind;
 use pyo3::exceptions::PyException;
@@ -40,6 +41,15 @@ pub fn exception(error: porcini::Error) -> PyErr {
             None => CallbackError::new_err(message),
         },
         _ => Error::new_err(message),
+    }
+}
+
+/// The exception for a fault in reading this file.
+pub fn reading(path: &Path) -> impl Fn(porcini::Error) -> PyErr {
+    move |error| {
+        let is_missing =
+            matches!(error.kind(), ErrorKind::Io | ErrorKind::Input) && matches!(path.try_exists(), Ok(false));
+        if is_missing { MissingFileError::new_err(error.to_string()) } else { exception(error) }
     }
 }
 

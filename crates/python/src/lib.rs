@@ -2,6 +2,7 @@
 //!
 //! This crate reaches the engine only through the `porcini` facade.
 
+mod arguments;
 mod array;
 mod attr;
 mod callback;
@@ -12,8 +13,10 @@ mod editor;
 mod error;
 mod hub;
 mod inputs;
+mod load;
 mod model;
 mod object;
+mod operator;
 mod protect;
 mod quantize;
 mod registry;
@@ -37,13 +40,17 @@ mod _porcini {
     #[pymodule_export]
     use crate::hub::local_path;
     #[pymodule_export]
-    use crate::model::{Model, load, read_weights};
+    use crate::load::{load, read_weights};
+    #[pymodule_export]
+    use crate::model::Model;
+    #[pymodule_export]
+    use crate::operator::Operator;
     #[pymodule_export]
     use crate::protect::protect;
     #[pymodule_export]
     use crate::quantize::quantize;
     #[pymodule_export]
-    use crate::registry::{Operator, Registry};
+    use crate::registry::Registry;
     #[pymodule_export]
     use crate::tensor_info::TensorInfo;
     #[pymodule_export]

@@ -1,20 +1,18 @@
-//! `porcini.Model`, and how one is loaded.
+//! `porcini.Model`.
 
-use std::fmt::Display;
-use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::sync::Arc;
 
-use porcini::{ErrorKind, GradientOf, Key, Name, Options, Tensor, Weights};
+use porcini::{GradientOf, Tensor};
 use pyo3::prelude::*;
 use pyo3::sync::PyOnceLock;
-use pyo3::types::{PyBytes, PyDict, PyString, PyTuple};
+use pyo3::types::{PyDict, PyString, PyTuple};
 
+use crate::arguments::{self, Names};
 use crate::array;
 use crate::decoder::Decoder;
 use crate::diagnosis::{NonFinite, Profile};
 use crate::editor::Editor;
-use crate::error::{GradientError, InvalidError, MissingFileError, UnsupportedError, exception, guarded, wrong_type};
+use crate::error::{GradientError, UnsupportedError, exception, guarded};
 use crate::inputs::{listed, with_tensors};
 use crate::registry::Registry;
 use crate::signals::handling_signals;
@@ -105,7 +103,7 @@ impl Model {
     /// this model's instruction set and precision. A name that ends in `.onnx` gets standard ONNX instead, and
     /// one that ends in `.ckpt` or `.safetensors` gets the parameters alone.
     fn save(&self, path: &Bound<'_, PyAny>) -> PyResult<()> {
-        let target: PathBuf = path.extract().map_err(|_| wrong_type("the destination must be a path", path))?;
+        let target = arguments::path(path, "the destination")?;
         guarded(|| path.py().detach(|| self.model.save(&target)).map_err(exception))
     }
 
@@ -229,96 +227,4 @@ impl Model {
         let arguments = (Editor::over(graph.clone(), registry.ops()), Registry::from(registry.clone()), frozen);
         Ok(py.import("porcini._graph")?.getattr("Graph")?.call_method1("_over", arguments)?.unbind())
     }
-}
-
-/// One name, or any number.
-pub struct Names(pub Vec<Name>);
-
-impl<'py> FromPyObject<'_, 'py> for Names {
-    type Error = PyErr;
-
-    fn extract(value: Borrowed<'_, 'py, PyAny>) -> PyResult<Self> {
-        let each = || value.try_iter()?.map(|name| name?.extract::<String>()).collect::<PyResult<Vec<_>>>();
-        let names = value.extract().map(|only| vec![only]).or_else(|_| each());
-        Ok(Self(
-            names
-                .map_err(|_| wrong_type("expected a name or a list of names", &value))?
-                .into_iter()
-                .map(Name::from)
-                .collect(),
-        ))
-    }
-}
-
-/// Where a model comes from.
-#[derive(FromPyObject)]
-pub enum Source<'py> {
-    Bytes(Bound<'py, PyBytes>),
-    Graph(PyRef<'py, Editor>),
-    Path(PathBuf),
-}
-
-/// The work of `porcini.load`, which has checked the types of the arguments.
-#[pyfunction]
-#[expect(clippy::too_many_arguments, reason = "they are those of the Python function")]
-pub fn load(
-    py: Python<'_>,
-    source: Source<'_>,
-    threads: Option<usize>,
-    precision: &str,
-    isa: Option<&str>,
-    registry: Option<&Registry>,
-    shapes: Vec<(String, Vec<usize>)>,
-    key: Option<&[u8]>,
-    in_the_clear: bool,
-    weights: Option<&Bound<'_, PyAny>>,
-    partial: bool,
-) -> PyResult<Model> {
-    guarded(|| {
-        let isa = isa.map(parse_option).transpose()?;
-        let shapes = shapes.into_iter().map(|(name, shape)| (name.into(), shape)).collect();
-        let registry = registry.map(Registry::snapshot);
-        let (precision, key) = (parse_option(precision)?, key.map(Key::new));
-        let tensors = weights.map(array::to_named_tensors).transpose()?;
-        let by_name =
-            |tensors: Vec<(String, Tensor)>| tensors.into_iter().map(|(name, it)| (name.into(), it)).collect();
-        let weights = tensors.map(|tensors| Arc::new(Weights { tensors: by_name(tensors), partial }));
-        let options =
-            Options { threads, precision, isa, key, in_the_clear, weights, registry, shapes, ..Options::default() };
-        let model = match source {
-            Source::Graph(editor) => {
-                let mut graph = editor.finished()?;
-                graph.name_nodes();
-                py.detach(|| porcini::Model::from_graph(graph, &options)).map_err(exception)?
-            }
-            Source::Bytes(bytes) => {
-                let bytes = bytes.as_bytes();
-                py.detach(|| porcini::Model::from_bytes(bytes.to_vec(), &options)).map_err(exception)?
-            }
-            Source::Path(path) => py.detach(|| porcini::Model::load(&path, &options)).map_err(reading(&path))?,
-        };
-        Ok(Model::new(py, model))
-    })
-}
-
-/// The work of `porcini.read_weights`.
-#[pyfunction]
-pub fn read_weights<'py>(py: Python<'py>, path: PathBuf, key: Option<&[u8]>) -> PyResult<Bound<'py, PyDict>> {
-    guarded(|| {
-        let weights = py.detach(|| Weights::read(&path, key.map(Key::new).as_ref())).map_err(reading(&path))?;
-        array::into_dict(py, weights.tensors)
-    })
-}
-
-/// The exception for a fault in reading this file.
-pub fn reading(path: &Path) -> impl Fn(porcini::Error) -> PyErr {
-    move |error| {
-        let is_missing =
-            matches!(error.kind(), ErrorKind::Io | ErrorKind::Input) && matches!(path.try_exists(), Ok(false));
-        if is_missing { MissingFileError::new_err(error.to_string()) } else { exception(error) }
-    }
-}
-
-fn parse_option<T: FromStr<Err: Display>>(text: &str) -> PyResult<T> {
-    text.parse().map_err(|error: T::Err| InvalidError::new_err(error.to_string()))
 }

@@ -1,12 +1,11 @@
 //! The work of `porcini.protect`.
 
-use std::path::PathBuf;
-
 use porcini::protect::Protection;
 use porcini::{Key, Lock};
 use pyo3::prelude::*;
 
-use crate::error::{exception, guarded, wrong_type};
+use crate::arguments;
+use crate::error::{exception, guarded};
 use crate::model::Model;
 
 #[pyfunction]
@@ -19,7 +18,7 @@ pub fn protect(
     ratio: Option<&str>,
     predicates: Vec<String>,
 ) -> PyResult<()> {
-    let path: PathBuf = target.extract().map_err(|_| wrong_type("the destination must be a path", target))?;
+    let path = arguments::path(target, "the destination")?;
     let lock = key.map(Key::new).map(Lock::Key).or(passphrase.map(Key::new).map(Lock::Passphrase));
     let obfuscate = ratio.map(str::parse).transpose().map_err(exception)?;
     let protection = Protection { lock, encrypt, obfuscate, predicates };

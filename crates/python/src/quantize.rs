@@ -8,8 +8,8 @@ use pyo3::prelude::*;
 use pyo3::types::{PyMapping, PySequence};
 
 use crate::array;
-use crate::error::{exception, guarded, wrong_type};
-use crate::model::{Model, reading};
+use crate::error::{exception, guarded, raised, reading, wrong_type};
+use crate::model::Model;
 
 /// The arguments of `porcini.quantize`, which has checked their types.
 #[derive(FromPyObject)]
@@ -42,14 +42,10 @@ impl Samples for Runs {
     fn sample(&self, index: usize) -> porcini::Result<Sample> {
         let read = |py: Python<'_>| {
             py.check_signals()?;
-            named_tensors(&self.sequence.bind(py).get_item(index)?)
+            array::to_named_tensors(&self.sequence.bind(py).get_item(index)?)
         };
-        Python::attach(read).map_err(crate::error::raised)
+        Python::attach(read).map_err(raised)
     }
-}
-
-fn named_tensors(arrays: &Bound<'_, PyAny>) -> PyResult<Sample> {
-    Ok(array::to_named_tensors(arrays)?.into_iter().map(|(name, tensor)| (name.into(), tensor)).collect())
 }
 
 /// Each layer's name, precision, count of weights, rounding error, and the model's error from it alone.
@@ -86,7 +82,7 @@ pub fn quantize(
                 ));
             }
             if data.cast::<PyMapping>().is_ok() {
-                let arrays = named_tensors(data)?;
+                let arrays = array::to_named_tensors(data)?;
                 return Ok(Box::new(CalibrationData::from_arrays(&arrays, model.inputs()).map_err(exception)?));
             }
             let sequence = data.cast::<PySequence>().map_err(|_| wrong_type("calibration must be a sequence", data))?;

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use porcini::ops::{self, Gradient, IfTaken, Key, Kind, OpDef, OpRegistry, Port, PortId, Rule};
+use porcini::ir::Graph;
+use porcini::ops::{self, Gradient, IfTaken, Key, Kind, PortId, Rule};
 use porcini::transform::{PassDef, Position, editing};
 use pyo3::prelude::*;
 use pyo3::types::PyDict;
@@ -11,6 +12,7 @@ use pyo3::types::PyDict;
 use crate::callback::{self, Function};
 use crate::editor::Editor;
 use crate::error::{InvalidError, exception, guarded, raised};
+use crate::operator::Operator;
 use crate::{attr, dtype};
 
 #[pyclass(frozen, module = "porcini._porcini")]
@@ -115,6 +117,10 @@ impl Registry {
 
     fn copy(&self) -> Self {
         self.snapshot().into()
+    }
+
+    fn empty_graph(&self) -> Editor {
+        Editor::over(Graph::default(), self.snapshot().ops())
     }
 
     fn operator(&self, name: &str) -> PyResult<Operator> {
@@ -226,71 +232,4 @@ pub fn load_python_plugin(path: &Path, registry: &mut porcini::Registry) -> porc
     };
     *registry = Arc::unwrap_or_clone(Python::attach(load).map_err(raised)?);
     Ok(())
-}
-
-/// One definition of an operator. As the key of a rule, it wins over the operator's name.
-#[pyclass(frozen, module = "porcini")]
-pub struct Operator(Arc<OpDef>);
-
-impl Operator {
-    pub fn named(ops: &OpRegistry, name: &str) -> PyResult<Self> {
-        ops.get(name).cloned().map(Self).map_err(exception)
-    }
-}
-
-fn port_names<'a>(ports: impl IntoIterator<Item = &'a Port>) -> Vec<&'a str> {
-    ports.into_iter().map(|port| &*port.name).collect()
-}
-
-#[pymethods]
-impl Operator {
-    /// The name that nodes use.
-    #[getter]
-    fn name(&self) -> &str {
-        &self.0.signature.name
-    }
-
-    /// What it computes.
-    #[getter]
-    fn doc(&self) -> &str {
-        &self.0.signature.doc
-    }
-
-    /// The names of its inputs.
-    #[getter]
-    fn inputs(&self) -> Vec<&str> {
-        port_names(&self.0.signature.inputs)
-    }
-
-    /// The names of its outputs.
-    #[getter]
-    fn outputs(&self) -> Vec<&str> {
-        port_names(&self.0.signature.outputs)
-    }
-
-    /// The inputs that become attributes when they are constant.
-    #[getter]
-    fn const_inputs(&self) -> Vec<&str> {
-        port_names(self.0.signature.inputs.iter().filter(|port| port.is_const_input))
-    }
-
-    /// Its attributes, each with its default or `None`.
-    #[getter]
-    fn attrs<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyDict>> {
-        let dict = PyDict::new(py);
-        for (name, default) in &self.0.signature.attrs {
-            dict.set_item(&**name, default.as_ref().map(|attr| attr::to_object(py, attr)).transpose()?)?;
-        }
-        Ok(dict)
-    }
-
-    /// Whether each element of its result depends only on the operands' elements at that place.
-    #[getter]
-    fn is_elementwise(&self) -> bool {
-        self.0.signature.kind == Kind::Elementwise
-    }
-
-    fn __repr__(&self) -> String {
-        format!("<porcini.Operator {}>", self.name())
-    }
 }

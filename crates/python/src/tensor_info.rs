@@ -27,8 +27,8 @@ impl TensorInfo {
 
     /// An int for each fixed size and a string for each symbolic one, or `None` if even the rank is unknown.
     #[getter]
-    fn shape(&self) -> Option<Vec<Size>> {
-        Some(self.0.shape.as_ref()?.iter().map(Size::from).collect())
+    fn shape(&self) -> Option<Vec<SizeOrLabel>> {
+        Some(self.0.shape.as_ref()?.iter().map(SizeOrLabel::from).collect())
     }
 
     /// "tensor", "sequence", "optional" or "map".
@@ -45,7 +45,7 @@ impl TensorInfo {
 
     /// `shape`, with `None` for each size that is neither fixed nor named by the model's file.
     #[getter]
-    fn named_shape(&self) -> Option<Vec<Option<Size>>> {
+    fn named_shape(&self) -> Option<Vec<Option<SizeOrLabel>>> {
         let is_named = |dim: &Dim| dim.known().is_some() || matches!(dim.as_symbol(), Some(Symbol::Named(_)));
         Some(self.0.shape.as_ref()?.iter().map(|dim| is_named(dim).then(|| dim.into())).collect())
     }
@@ -55,14 +55,14 @@ impl TensorInfo {
     }
 }
 
-/// A [`Dim`] as Python sees it.
+/// A [`Dim`] as a number, or else as text.
 #[derive(IntoPyObject)]
-pub enum Size {
+pub enum SizeOrLabel {
     Fixed(i64),
     Symbolic(String),
 }
 
-impl From<&Dim> for Size {
+impl From<&Dim> for SizeOrLabel {
     fn from(dim: &Dim) -> Self {
         dim.known().map_or_else(|| Self::Symbolic(dim.label()), Self::Fixed)
     }

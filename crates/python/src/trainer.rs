@@ -1,7 +1,6 @@
 //! The engine behind `porcini.Trainer`.
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use porcini::ir::Attrs;
@@ -12,11 +11,11 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::diagnosis::Profile;
-use crate::error::{InvalidError, exception, guarded, wrong_type};
+use crate::error::{InvalidError, exception, guarded, reading, wrong_type};
 use crate::inputs::with_tensors;
 use crate::model::Model;
 use crate::signals::until_ctrl_c;
-use crate::{array, callback};
+use crate::{arguments, array, callback};
 
 /// The arguments of `porcini.Trainer`.
 #[derive(FromPyObject)]
@@ -69,20 +68,6 @@ impl Settings {
                 )));
             }
         };
-        let Self {
-            class_axis,
-            lr,
-            weight_decay,
-            clip_norm,
-            accumulate,
-            train,
-            freeze,
-            head,
-            recompute,
-            update_statistics,
-            seed,
-            ..
-        } = self;
         Ok(TrainOptions {
             loss: match self.loss {
                 LossSetting::Name(name) => name.parse().map_err(exception)?,
@@ -91,18 +76,18 @@ impl Settings {
             output: self.output.map(Name::from),
             schedule: Schedule { warmup, decay },
             lora: self.lora.map(|(rank, alpha)| Lora { rank, alpha }),
-            class_axis,
+            class_axis: self.class_axis,
             optimizer,
-            lr,
-            weight_decay,
-            clip_norm,
-            accumulate,
-            train,
-            freeze,
-            head,
-            recompute,
-            update_statistics,
-            seed,
+            lr: self.lr,
+            weight_decay: self.weight_decay,
+            clip_norm: self.clip_norm,
+            accumulate: self.accumulate,
+            train: self.train,
+            freeze: self.freeze,
+            head: self.head,
+            recompute: self.recompute,
+            update_statistics: self.update_statistics,
+            seed: self.seed,
         })
     }
 }
@@ -198,14 +183,14 @@ impl Trainer {
     }
 
     fn save_checkpoint(&self, path: &Bound<'_, PyAny>, extra: &Bound<'_, PyAny>) -> PyResult<()> {
-        let target: PathBuf = path.extract().map_err(|_| wrong_type("the destination must be a path", path))?;
+        let target = arguments::path(path, "the destination")?;
         let texts = extra.extract().map_err(|_| wrong_type("extra must be a dict of strings", extra))?;
         guarded(|| path.py().detach(|| self.0.save_checkpoint_with(&target, &texts)).map_err(exception))
     }
 
     fn resume(&mut self, path: &Bound<'_, PyAny>) -> PyResult<BTreeMap<String, String>> {
-        let source: PathBuf = path.extract().map_err(|_| wrong_type("the checkpoint must be a path", path))?;
-        guarded(|| path.py().detach(|| self.0.resume(&source)).map_err(exception))
+        let source = arguments::path(path, "the checkpoint")?;
+        guarded(|| path.py().detach(|| self.0.resume(&source)).map_err(reading(&source)))
     }
 
     fn steps(&self) -> u64 {

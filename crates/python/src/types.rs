@@ -1,12 +1,10 @@
 //! `porcini.Type` and `porcini.Dim`: what inference takes and gives.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
 use numpy::PyArrayDescr;
 use porcini::ir;
 use pyo3::IntoPyObjectExt;
 use pyo3::prelude::*;
-use pyo3::types::PyTuple;
+use pyo3::types::{PyString, PyTuple};
 
 use crate::error::wrong_type;
 use crate::{array, dtype};
@@ -107,10 +105,9 @@ impl Dim {
         self.0 == other.0
     }
 
-    fn __hash__(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        self.0.hash(&mut hasher);
-        hasher.finish()
+    /// That of its name, which it equals.
+    fn __hash__(&self, py: Python<'_>) -> PyResult<isize> {
+        PyString::new(py, &self.0.label()).hash()
     }
 
     fn __repr__(&self) -> String {
