@@ -160,9 +160,13 @@ def play(trial: Trial) -> Round:
     first_result_ms = (perf_counter() - start) * 1e3
     memory_mb = peak_memory_mb() - memory_before  # Read now: the list of timings would count later.
 
-    time_runs(lambda: run(inputs), seconds / 4, at_least=1)  # Warm-up.
-    run_ms = statistics.median(time_runs(lambda: run(inputs), seconds, at_least=MIN_RUNS))
-    return Round(run_ms, first_result_ms, memory_mb, run(inputs))
+    return Round(warm_median_ms(lambda: run(inputs), seconds), first_result_ms, memory_mb, run(inputs))
+
+
+def warm_median_ms(run: Callable[[], object], seconds: float) -> float:
+    """The median time of a run, after a quarter as long again of warming up."""
+    time_runs(run, seconds / 4, at_least=1)
+    return statistics.median(time_runs(run, seconds, at_least=MIN_RUNS))
 
 
 def time_runs(run: Callable[[], object], seconds: float, at_least: int) -> list[float]:

@@ -1,7 +1,6 @@
 """Times MindIR models in Porcini, beside the same networks as ONNX, and beside MindSpore."""
 
 import argparse
-import statistics
 import subprocess
 import tempfile
 from functools import partial
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import porcini
 from bench.engines import ENGINES, SUBJECT, Outputs
-from bench.measure import MIN_RUNS, Failure, alone, alternating, relative_error, time_runs
+from bench.measure import Failure, alone, alternating, relative_error, warm_median_ms
 from bench.mindspore_cases import CACHE, arrays, command, environment, export
 from bench.models import Arrays
 
@@ -18,8 +17,7 @@ Timing = tuple[float, Outputs]
 
 def play(path: Path, inputs: Arrays, threads: int, seconds: float) -> Timing:
     run = ENGINES[SUBJECT].load(path, threads)
-    time_runs(lambda: run(inputs), seconds / 4, at_least=1)
-    return statistics.median(time_runs(lambda: run(inputs), seconds, at_least=MIN_RUNS)), run(inputs)
+    return warm_median_ms(lambda: run(inputs), seconds), run(inputs)
 
 
 def play_mindspore(folder: Path, scratch: Path, threads: int, seconds: float) -> Timing:

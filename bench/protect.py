@@ -11,6 +11,7 @@ from time import perf_counter
 from typing import Any
 
 import porcini
+from bench.engines import F32_PEERS
 from bench.measure import MIN_RUNS, Failure, Settings, alone, alternating, compare, relative_error, time_runs
 from bench.models import FOLDER, MAIN, MODELS, Arrays
 from bench.report import milliseconds, table
@@ -18,7 +19,6 @@ from bench.report import milliseconds, table
 KEY = secrets.token_bytes(32)
 THREADS = 2
 LOADED = "resnet50"
-PEERS = ["onnxruntime", "openvino", "mnn"]
 MODES: dict[str, dict[str, Any]] = {
     "key": {"key": KEY, "obfuscate": "medium"},
     "predicates": {"predicates": "licence", "obfuscate": "medium", "encrypt": False},
@@ -56,7 +56,7 @@ def first_results(scratch: Path) -> str:
     porcini.protect(source, path, KEY)
     ours = [alone(partial(first_result_ms, path, KEY, inputs), 0) for _ in range(2)]
     cells = {"porcini, encrypted": min((time for time in ours if not isinstance(time, Failure)), default=math.nan)}
-    for peer, figures in compare(source, inputs, PEERS, Settings(THREADS, 2, 0, 1, None)).items():
+    for peer, figures in compare(source, inputs, list(F32_PEERS), Settings(THREADS, 2, 0, 1, None)).items():
         cells[peer] = math.nan if isinstance(figures, Failure) else figures.first_result_ms
     return table(list(cells), [list(map(milliseconds, cells.values()))])
 

@@ -2,7 +2,6 @@
 
 import argparse
 import math
-import statistics
 import tempfile
 import zipfile
 from collections.abc import Callable
@@ -14,7 +13,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 import porcini
 from bench.engines import ENGINES, SUBJECT, Outputs, Run, run_python
-from bench.measure import MIN_RUNS, Failure, alone, alternating, relative_error, time_runs
+from bench.measure import Failure, alone, alternating, relative_error, warm_median_ms
 from bench.models import FOLDER, ROOT, SEED, Arrays
 
 # Two larger float models, published by MediaPipe under Apache-2.0.
@@ -63,8 +62,7 @@ def noise(model: porcini.Model) -> Arrays:
 def play(load: Callable[[], Run], inputs: Arrays, seconds: float) -> Timing:
     run = load()
     outputs = run(inputs)  # The first, since LiteRT keeps a recurrent layer's state.
-    time_runs(lambda: run(inputs), seconds / 4, at_least=1)
-    return statistics.median(time_runs(lambda: run(inputs), seconds, at_least=MIN_RUNS)), outputs
+    return warm_median_ms(lambda: run(inputs), seconds), outputs
 
 
 def load_porcini(path: Path, threads: int) -> Run:
