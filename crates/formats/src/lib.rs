@@ -12,9 +12,9 @@ mod detect;
 #[cfg(feature = "foreign")]
 mod encrypted;
 #[cfg(feature = "foreign")]
-pub mod flat;
+mod flat;
 #[cfg(feature = "foreign")]
-pub mod idioms;
+mod idioms;
 mod key;
 #[cfg(feature = "foreign")]
 pub mod lite;
@@ -31,7 +31,11 @@ mod replace;
 pub mod safetensors;
 pub mod sealed;
 #[cfg(feature = "foreign")]
+mod storage;
+#[cfg(feature = "foreign")]
 pub mod tflite;
+#[cfg(feature = "foreign")]
+mod unique;
 
 use std::collections::{BTreeMap, BTreeSet};
 
