@@ -168,8 +168,11 @@ impl Bench {
         const LEN: usize = 24 * 1024;
         let (x, mut out) = (noise(LEN), noise(LEN));
         let mut run = |name: String, program: Program, shape: &[usize], other: &[usize]| {
-            let inputs =
-                [shape, other].map(|shape| Input { data: Data::F32(&floats(&x)[..shape.iter().product()]), shape });
+            let inputs = [shape, other].map(|shape| Input {
+                data: Data::F32(&floats(&x)[..shape.iter().product()]),
+                shape,
+                strides: None,
+            });
             self.time(&name, Work::Elements(LEN), 0, |cx| {
                 program.run(cx, &inputs, shape, Output::F32(floats_mut(&mut out)))
             });

@@ -48,6 +48,12 @@ pub enum IntegerOp {
     Div,
     /// Takes the sign of the divisor.
     Mod,
+    /// Whether neither is zero.
+    And,
+    /// Whether either is not zero.
+    Or,
+    /// Whether just one is zero.
+    Xor,
     BitAnd,
     BitOr,
     BitXor,
@@ -115,9 +121,13 @@ macro_rules! wide {
                 x as Self
             }
 
+            #[inline(always)]
             fn apply(op: IntegerOp, [a, b, c]: [&[Self]; 3], out: &mut [Self]) {
+                #[inline(always)]
                 fn each(out: &mut [$wide], a: &[$wide], b: &[$wide], function: impl Fn($wide, $wide) -> $wide) {
-                    out.iter_mut().zip(a.iter().zip(b)).for_each(|(out, (&a, &b))| *out = function(a, b));
+                    for (out, (&a, &b)) in out.iter_mut().zip(a.iter().zip(b)) {
+                        *out = function(a, b);
+                    }
                 }
                 let fits = |count: Self| (0..Self::BITS as Self).contains(&count);
                 match op {
@@ -133,6 +143,9 @@ macro_rules! wide {
                         rest if rest != 0 && (rest < 0) != (b < 0) => rest + b,
                         rest => rest,
                     }),
+                    IntegerOp::And => each(out, a, b, |a, b| ((a != 0) & (b != 0)).into()),
+                    IntegerOp::Or => each(out, a, b, |a, b| (a | b != 0).into()),
+                    IntegerOp::Xor => each(out, a, b, |a, b| ((a == 0) ^ (b == 0)).into()),
                     IntegerOp::BitAnd => each(out, a, b, |a, b| a & b),
                     IntegerOp::BitOr => each(out, a, b, |a, b| a | b),
                     IntegerOp::BitXor => each(out, a, b, |a, b| a ^ b),
@@ -225,6 +238,10 @@ impl IntegerOp {
         Ok(())
     }
 
+    fn gives_truth(self) -> bool {
+        matches!(self, Self::And | Self::Or | Self::Xor | Self::IsZero | Self::Equal | Self::Less | Self::LessOrEqual)
+    }
+
     fn run_in<W: Wide>(self, cx: &Context, inputs: &[IntegerInput], shape: &[usize], to: IntegerType, out: &mut [u8]) {
         let walks: SmallVec<[Axes; 3]> = inputs.iter().map(|input| broadcast(input.shape, shape)).collect();
         cx.for_each_part(out, CHUNK * to.size(), CHUNK * (1 + inputs.len()) * size_of::<W>() / 4, |chunks, out| {
@@ -235,12 +252,20 @@ impl IntegerOp {
                 {
                     *operand = input.load(walk, chunk * CHUNK, &mut buffer[..len]);
                 }
-                if to == W::TYPE {
-                    W::apply(self, operands, bytemuck::cast_slice_mut(out));
-                } else {
-                    W::apply(self, operands, &mut results[..len]);
-                    to.store(results.iter().map(|&x| x.into()), out);
-                }
+                let is_as_stored = to == W::TYPE || self.gives_truth() && to.size() == size_of::<W>();
+                cx.isa().vectorising(
+                    #[inline(always)]
+                    || {
+                        W::apply(
+                            self,
+                            operands,
+                            if is_as_stored { bytemuck::cast_slice_mut(out) } else { &mut results[..len] },
+                        );
+                        if !is_as_stored {
+                            to.store(results.iter().map(|&x| x.into()), out);
+                        }
+                    },
+                );
             }
         });
     }

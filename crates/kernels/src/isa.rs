@@ -83,6 +83,17 @@ impl Isa {
         }
     }
 
+    /// Runs `body` with the loops that are inlined into it vectorised by the compiler. They gain nothing from more than
+    /// AVX2, which spares a copy of their code.
+    #[inline(always)]
+    pub(crate) fn vectorising<R>(self, body: impl FnOnce() -> R) -> R {
+        #[cfg(target_arch = "x86_64")]
+        if matches!(self, Self::Avx2 | Self::Avx512) {
+            return crate::simd::Avx2Vector::with_features(body);
+        }
+        body()
+    }
+
     /// The number of f32 values in a vector.
     pub(crate) fn lanes(self) -> usize {
         dispatch!(self, V => V::LANES)

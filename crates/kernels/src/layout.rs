@@ -94,15 +94,23 @@ pub(crate) fn coalesce(axes: impl IntoIterator<Item = Axis>) -> Axes {
 /// The walk over a contiguous tensor of `shape` that NumPy's broadcasting to the non-empty `target` makes.
 #[track_caller]
 pub(crate) fn broadcast(shape: &[usize], target: &[usize]) -> Axes {
+    let mut stride = volume(shape);
+    let strides = shape.iter().map(|&size| {
+        stride /= size;
+        stride
+    });
+    broadcast_at(shape, strides, target)
+}
+
+/// [`broadcast`] for a tensor at any strides.
+#[track_caller]
+pub(crate) fn broadcast_at(shape: &[usize], strides: impl Iterator<Item = usize>, target: &[usize]) -> Axes {
     let fits =
         shape.len() <= target.len() && shape.iter().rev().zip(target.iter().rev()).all(|(&s, &t)| s == t || s == 1);
     assert!(fits, "{shape:?} does not broadcast to {target:?}");
     let (added, shared) = target.split_at(target.len() - shape.len());
-    let mut stride = volume(shape);
-    let shared = shape.iter().zip(shared).map(|(&own, &size)| {
-        stride /= own;
-        (size, if own == 1 { 0 } else { stride })
-    });
+    let shared =
+        shape.iter().zip(shared).zip(strides).map(|((&own, &size), stride)| (size, if own == 1 { 0 } else { stride }));
     coalesce(added.iter().map(|&size| (size, 0)).chain(shared))
 }
 

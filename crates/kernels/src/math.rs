@@ -3,7 +3,7 @@
 //! Polynomials list their coefficients from the constant term up. Those that are not Taylor series are minimax fits
 //! of the stated function, for the least relative error in the result.
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, LOG2_E, PI, SQRT_2};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, LOG2_E, PI};
 
 use crate::simd::*;
 
@@ -92,13 +92,17 @@ pub(crate) fn log<V: Vector>(x: V) -> V {
     x.simd_eq(V::of(0.0)).select(V::of(f32::NEG_INFINITY), y)
 }
 
+/// As `g / (g + 2)`, where `g = e^(2x) - 1` is found without cancelling.
 #[inline(always)]
 pub(crate) fn tanh<V: Vector>(x: V) -> V {
-    // tanh(x) / x, in x squared, for |x| <= 0.625.
-    let near = x * polynomial(x * x, [1.0, -0.333_332_84, 0.133_314_91, -0.053_743_497, 0.020_650_579, -0.005_717_037]);
-    let e = exp_nonpositive(x.abs() * -2.0);
-    let far = ((V::of(1.0) - e) / (e + 1.0)).copysign(x);
-    x.abs().simd_lt(V::of(0.625)).select(near, far)
+    let x = x.clip(-10.0, 10.0);
+    let rounded = x.mul_add(V::of(2.0 * LOG2_E), V::of(ROUNDER)).in_step();
+    let r = remainder(x, rounded - ROUNDER, [0.5 * std::f32::consts::LN_2]);
+    // e^(2r) - 1 for |r| <= ln(2) / 4.
+    let small = r * polynomial(r, [2.0, 1.999_999_9, 1.333_323_5, 0.666_675_2, 0.267_731_16, 0.088_848_08]);
+    let scale = power_of_two(rounded);
+    let growth = scale.mul_sub(small, V::of(1.0) - scale);
+    growth / (growth + 2.0)
 }
 
 #[inline(always)]
@@ -161,7 +165,10 @@ pub(crate) fn erf<V: Vector>(x: V) -> V {
         -8.010_192_5e-4,
         7.853_858e-5,
     ];
-    let far = normal_tail(x.abs() * SQRT_2).mul_add(V::of(-2.0), V::of(1.0)).copysign(x);
+    // ln(1 - erf x), in x - 1, for x from 1 to 4, beyond which erf rounds to one.
+    const LOG_TAIL: [f32; 6] = [-1.849_605_7, -2.638_956_3, -0.843_251_47, -0.040_941, 0.008_916_753, -0.001_105_062_7];
+    let (mantissa, rounded) = exp_parts(polynomial(x.abs().at_most(V::of(4.0)) - 1.0, LOG_TAIL));
+    let far = (V::of(1.0) - mantissa * power_of_two(rounded)).copysign(x);
     x.abs().simd_lt(V::of(1.0)).select(x * polynomial(x * x, RATIO), far)
 }
 

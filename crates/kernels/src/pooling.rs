@@ -1,6 +1,7 @@
 //! Max and average pooling, channels-last.
 
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
 use crate::fold::{Fold, Max, Sum};
 use crate::isa::dispatch;
@@ -38,9 +39,13 @@ pub fn pool(cx: &Context, pooling: Pooling, window: &Window, channels: usize, x:
     if channels >= MIN_CHANNELS || width.stride > MAX_STRIDE || width.span() > STRIP / (2 * MIN_CHANNELS) {
         return pooler.run(cx, out);
     }
+    let interior = &width.interior();
     pooler.for_each_line(cx, out, |line, out| match pooling {
         Pooling::Max => dispatch!(cx.isa(), V => pooler.line_in_strips::<V, Max>(line, out)),
-        Pooling::Average { .. } => dispatch!(cx.isa(), V => pooler.line_in_strips::<V, Sum>(line, out)),
+        Pooling::Average { .. } => dispatch!(cx.isa(), V => {
+            pooler.line_in_strips::<V, Sum>(line, out);
+            pooler.divide(line, interior, out);
+        }),
     });
 }
 
@@ -223,13 +228,17 @@ impl Pooler<'_, &[f32]> {
                     .for_each(|(out, pixel)| out.iter_mut().zip(pixel).for_each(|(out, &total)| *out = total)),
             }
         }
-        if self.pooling != Pooling::Max {
-            let interior = width.interior();
-            let ends = (0..interior.start).chain(interior.end..width.output).map(|column| column..column + 1);
-            for columns in ends.chain([interior]) {
-                let factor = (self.divisor(line, columns.start) as f32).recip();
-                out[columns.start * channels..columns.end * channels].iter_mut().for_each(|total| *total *= factor);
-            }
+    }
+
+    /// Turns a line's sums into means. The windows of the `interior` columns all have as many taps.
+    #[inline(always)]
+    fn divide(self, line: &Line, interior: &Range<usize>, out: &mut [f32]) {
+        let mut start = 0;
+        while start < self.window.axes[2].output {
+            let end = if start == interior.start { interior.end.max(start + 1) } else { start + 1 };
+            let factor = (self.divisor(line, start) as f32).recip();
+            out[start * self.channels..end * self.channels].iter_mut().for_each(|total| *total *= factor);
+            start = end;
         }
     }
 

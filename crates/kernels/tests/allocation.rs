@@ -14,8 +14,8 @@ fn kernels_do_not_allocate() {
     let y = b.binary(BinaryOp::Mul, y, gate);
     let program = &b.finish(y).unwrap();
     let inputs = [
-        Input { data: Data::F32(x), shape: &[4, 8, 8, 256] },
-        Input { data: Data::F32(&x[..1024]), shape: &[4, 1, 1, 256] },
+        Input { data: Data::F32(x), shape: &[4, 8, 8, 256], strides: None },
+        Input { data: Data::F32(&x[..1024]), shape: &[4, 1, 1, 256], strides: None },
     ];
     let tail = Tail { program, inputs: &[TailInput::PerColumn(&x[..256])] };
     let epilogue = &Epilogue { tail: Some(tail), ..Epilogue::default() };

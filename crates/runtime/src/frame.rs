@@ -2,7 +2,9 @@
 
 use std::borrow::Cow;
 
-use porcini_ir::{Dim, Symbol, Type};
+use porcini_ir::{Dim, Graph, NodeId, Symbol, Type, ValueId};
+use porcini_ops::Op;
+use porcini_ops::builtin::{And, Not, Or, Xor};
 use porcini_tensor::{DType, Recycler, Result, Shape, Tensor, bail, checked_len, ensure};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -33,16 +35,24 @@ pub(crate) struct Entry {
     slot: usize,
     pub(crate) ty: Type,
     extents: Option<Vec<Extent>>,
+    /// Whether it is read only by logic, which takes any byte but zero as true.
+    is_only_tested: bool,
 }
 
 impl Entry {
-    pub(crate) fn new(slot: usize, ty: &Type, symbols: &FxHashMap<Symbol, usize>) -> Self {
+    pub(crate) fn new(slot: usize, graph: &Graph, value: ValueId, symbols: &FxHashMap<Symbol, usize>) -> Self {
+        let is_logic = |node: NodeId| [And::NAME, Or::NAME, Xor::NAME, Not::NAME].contains(&&*graph[node].op);
+        let is_only_tested = graph.ty(value).dtype == DType::Bool
+            && !graph.is_output(value)
+            && graph.uses(value).all(|reader| is_logic(reader.node));
+        let ty = graph.ty(value);
         let extent = |dim: &Dim| match (dim.size(), dim.as_symbol().and_then(|symbol| symbols.get(symbol))) {
             (Some(size), _) => Extent::Fixed(size),
             (_, Some(&index)) => Extent::Symbol(index),
             _ => Extent::Derived,
         };
-        Self { slot, ty: ty.without_value(), extents: ty.dims.as_ref().map(|dims| dims.iter().map(extent).collect()) }
+        let extents = ty.dims.as_ref().map(|dims| dims.iter().map(extent).collect());
+        Self { slot, ty: ty.without_value(), extents, is_only_tested }
     }
 }
 
@@ -80,7 +90,7 @@ impl<'a> Frame<'a> {
                 Extent::Derived => {}
             }
         }
-        self.slots[entry.slot] = Some(for_kernels(tensor)?);
+        self.slots[entry.slot] = Some(if entry.is_only_tested { tensor } else { for_kernels(tensor)? });
         Ok(())
     }
 

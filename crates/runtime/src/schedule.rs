@@ -22,7 +22,7 @@ const MAX_COPIED_BYTES: usize = 256 << 20;
 
 pub(crate) fn schedule(graph: &Graph, stages: &Stages, selection: Selection, target: &Target) -> Result<Program> {
     let mut places = Places { graph, places: FxHashMap::default(), literals: Vec::new(), slots: 0 };
-    let entry = |places: &mut Places, value| Entry::new(places.new_slot(value), graph.ty(value), &stages.symbols);
+    let entry = |places: &mut Places, value| Entry::new(places.new_slot(value), graph, value, &stages.symbols);
     let inputs = graph.inputs().iter().map(|&input| entry(&mut places, input)).collect();
     let escaping = escaping_values(&selection);
 

@@ -6,13 +6,12 @@ use std::ops::Range;
 use std::{ptr, slice};
 
 use half::f16;
-use half::slice::HalfFloatSliceExt;
 
 use super::ops::{self, Pass, Stream};
 use super::{Data, Instruction, Operand, Program, Source, Step};
 use crate::context::SharedMut;
 use crate::isa::dispatch;
-use crate::simd::{MAX_LANES, ROUNDER, Vector};
+use crate::simd::*;
 use crate::{IntegerType, Isa};
 
 pub(super) const MAX_REGISTERS: usize = 64;
@@ -117,11 +116,11 @@ impl Machine<'_> {
                 Sink::F32(_) if len == padded => {}
                 Sink::F32(out) => out.at(offset).copy_from_nonoverlapping(result, len),
                 Sink::F16(out) => {
-                    out.slice(offset..offset + len).convert_from_f32_slice(slice::from_raw_parts(result, len))
+                    V::narrow_to_halves(slice::from_raw_parts(result, len), out.slice(offset..offset + len))
                 }
                 Sink::Integers(ty, out) => {
                     let out = out.slice(offset * ty.size()..(offset + len) * ty.size());
-                    store_integers(*ty, slice::from_raw_parts(result, len), out);
+                    store_integers::<V::Paired>(*ty, slice::from_raw_parts(result, len), out);
                 }
             }
         }
@@ -181,9 +180,14 @@ impl Machine<'_> {
 }
 
 #[inline(always)]
-fn store_integers(ty: IntegerType, values: &[f32], out: &mut [u8]) {
+fn store_integers<V: Vector>(ty: IntegerType, values: &[f32], out: &mut [u8]) {
     match ty {
-        IntegerType::Bool => out.iter_mut().zip(values).for_each(|(out, &x)| *out = u8::from(x != 0.0)),
+        IntegerType::Bool => {
+            for_each_vector!(V, span in values.len() => {
+                let truths = V::load(&values[span.clone()]).simd_eq(V::of(0.0)).select(V::of(0.0), V::of(f32::from_bits(1)));
+                out[span.clone()].copy_from_slice(&truths.low_bytes()[..span.len()]);
+            });
+        }
         IntegerType::U8 | IntegerType::I8 => {
             // This vectorises, where a saturating cast does not.
             out.iter_mut().zip(values).for_each(|(out, &x)| *out = (x.trunc() + ROUNDER).to_bits() as u8);

@@ -15,7 +15,7 @@ pub(crate) use source::Source;
 
 use self::ops::TernaryOp;
 use crate::context::SharedMut;
-use crate::layout::{Axes, broadcast, check_len, volume};
+use crate::layout::{Axes, broadcast, broadcast_at, check_fits, check_len, volume};
 use crate::simd::MAX_LANES;
 use crate::{Context, IntegerType};
 
@@ -84,13 +84,15 @@ pub enum Data<'a> {
     Output,
 }
 
-/// A contiguous tensor that is broadcast to the output's shape, as NumPy would.
+/// A tensor that is broadcast to the output's shape, as NumPy would.
 #[derive(Clone, Copy, Debug)]
 pub struct Input<'a> {
     /// The elements.
     pub data: Data<'a>,
     /// The tensor's own shape.
     pub shape: &'a [usize],
+    /// The steps along its axes, if it is not contiguous. The last must be one, on an axis of several elements.
+    pub strides: Option<&'a [usize]>,
 }
 
 /// Where a program's result goes.
@@ -128,7 +130,7 @@ impl Program {
             return;
         }
         let mut sources = Sources::new();
-        for &Input { data, shape: own } in inputs {
+        for &Input { data, shape: own, strides } in inputs {
             let own_len = match data {
                 Data::F32(data) => data.len(),
                 Data::F16(data) => data.len(),
@@ -141,7 +143,11 @@ impl Program {
                 Data::Output => len,
             };
             let is_whole = own_len == len && own.len() == shape.len() && own.iter().zip(shape).all(|(a, b)| a == b);
-            let axes = if is_whole {
+            let axes = if let Some(strides) = strides {
+                assert!(strides.last() == Some(&1) && own.last() > Some(&1), "an input's rows must be contiguous");
+                check_fits("an input", own_len, own.iter().copied().zip(strides.iter().copied()));
+                broadcast_at(own, strides.iter().copied(), shape)
+            } else if is_whole {
                 Axes::from_slice(&[(len, 1)])
             } else {
                 check_len("an input", own_len, own);

@@ -3,8 +3,6 @@
 use std::mem::MaybeUninit;
 use std::ops::Range;
 
-use half::slice::HalfFloatSliceExt;
-
 use super::Data;
 use crate::layout::{Axes, offset_of};
 use crate::simd::*;
@@ -52,7 +50,7 @@ impl Source<'_> {
                 let floats = &mut buffer[..range.len()];
                 floats.fill(MaybeUninit::new(0.0));
                 // SAFETY: they were just written.
-                data[range].convert_to_f32_slice(unsafe { floats.assume_init_mut() });
+                V::widen_halves(&data[range], unsafe { floats.assume_init_mut() });
             }
             Data::F16(data) => self.runs::<V, _>(data, range, buffer, f32::from),
             Data::U8(data) => self.runs::<V, _>(data, range, buffer, f32::from),

@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use super::narrow::narrow_row;
+use super::row;
 use super::{BLOCK_ROWS, Batches, Finisher, Left, Product, TILE_ROWS, Unpacked, Weights, Words};
 use crate::context::{Blocks, SharedMut};
 use crate::isa::dispatch;
@@ -113,6 +114,10 @@ impl Dense {
         finisher: &Finisher,
     ) -> Result<(), NotFinite> {
         let m = finisher.shape[0];
+        if m == 1 && row::suits(&self.weights) {
+            row::multiply(cx, &a.data[..self.depth], &self.weights, finisher);
+            return Ok(());
+        }
         let Some(columns) = self.weights.scales() else {
             // SAFETY: these are all the rows, and nothing else has the output.
             unsafe { self.multiply(cx, a, 0..m, Words::Floats, finisher) };

@@ -5,7 +5,7 @@ use crate::isa::dispatch;
 use crate::layout::{Axes, broadcast, check_len, offset_of, volume};
 use crate::{Context, Epilogue, Isa, Rows, RowsMut};
 
-/// The outputs of a vector product that make up one item of work.
+/// The fewest outputs of a vector product that make up one item of work.
 const VECTOR_PIECE: usize = 256;
 
 /// The shape of `[batch.., m, k] × [batch.., k, n]`, on contiguous tensors whose batch axes broadcast.
@@ -104,8 +104,14 @@ fn multiply_vectors(
     transposed: bool,
     out: &mut [f32],
 ) {
-    cx.for_each_part(out, VECTOR_PIECE, VECTOR_PIECE * k, |items, out| {
-        let first = items.start * VECTOR_PIECE;
+    // The longer the stretch of each row that a thread reads, the better the hardware fetches it.
+    let piece = if transposed {
+        VECTOR_PIECE
+    } else {
+        n.div_ceil(cx.threads()).next_multiple_of(VECTOR_PIECE / 4).clamp(VECTOR_PIECE, 8 * VECTOR_PIECE)
+    };
+    cx.for_each_part(out, piece, piece * k, |items, out| {
+        let first = items.start * piece;
         // The part may start and end in the middle of a batch.
         let (head, rest) = out.split_at_mut((first.next_multiple_of(n) - first).min(out.len()));
         let mut position = first;

@@ -10,6 +10,7 @@ mod matmul;
 mod narrow;
 mod pack;
 mod product;
+mod row;
 mod tile;
 mod vector;
 

@@ -45,7 +45,9 @@ fn dots<V: Vector, const N: usize>(x: &[f32], matrix: Rows, first: usize) -> [f3
 /// `out += Σ weights[i] * matrix[i]`.
 #[inline(always)]
 pub(crate) fn add_weighted_rows<V: Vector>(weights: &[f32], matrix: Rows, out: &mut [f32]) {
-    for group in pieces(0..weights.len(), ROW_GROUP) {
+    // Rows that are whole pages apart share the cache's sets, and would push each other out.
+    let rows_at_once = if matrix.pitch.is_multiple_of(256) { ROW_GROUP / 4 } else { ROW_GROUP };
+    for group in pieces(0..weights.len(), rows_at_once) {
         let (weights, mut at) = (&weights[group.clone()], group.start * matrix.pitch);
         let mut bands = out.chunks_exact_mut(CHAINS * V::LANES);
         for out in &mut bands {

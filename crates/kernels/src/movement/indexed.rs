@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::gather::position;
 use super::{BYTES_PER_COST, IndexOutOfRange, Indices};
 use crate::Context;
-use crate::layout::{offset_of, points};
+use crate::layout::{Axis, offset_of, points};
 
 /// Which runs of a tensor's bytes some indices address. Each `(size, stride)` counts elements.
 #[derive(Clone, Copy, Debug)]
@@ -30,10 +30,43 @@ impl Addressing<'_> {
         let (len, has_failed) = (self.run * self.element_size, AtomicBool::new(false));
         cx.for_each_part(out, len, len / BYTES_PER_COST + 4, |places, out| {
             let first = places.start * len;
-            let copy = |listed, addressed, len| copy_run(&x[addressed..], &mut out[listed - first..], len);
-            has_failed.fetch_or(self.for_each(places, copy).is_err(), Relaxed);
+            let outcome = match (self.axes, self.indices, len) {
+                (&[axis], Indices::I64(indices), 4) if self.run == 1 => self.pick_words(axis, indices, places, x, out),
+                _ => self.for_each(places, |listed, addressed, len| {
+                    copy_run(&x[addressed..], &mut out[listed - first..], len)
+                }),
+            };
+            has_failed.fetch_or(outcome.is_err(), Relaxed);
         });
         if has_failed.into_inner() { self.for_each(self.all(), |_, _, _| {}) } else { Ok(()) }
+    }
+
+    /// Gathers single elements of four bytes along one axis, with nothing else in the loop.
+    fn pick_words(
+        &self,
+        (size, stride): Axis,
+        indices: &[i64],
+        places: Range<usize>,
+        x: &[u8],
+        out: &mut [u8],
+    ) -> Result<(), IndexOutOfRange> {
+        let (x, out, first) = (x.as_chunks::<4>().0, out.as_chunks_mut::<4>().0, places.start);
+        for (start, step, line) in self.lines(places) {
+            for (at, (out, &index)) in out[line.start - first..].iter_mut().zip(&indices[line]).enumerate() {
+                *out = x[start + at * step + position(index, size)? * stride];
+            }
+        }
+        Ok(())
+    }
+
+    /// Cuts some places where the innermost axis starts over. Each piece comes with its first offset and its step.
+    fn lines(&self, mut places: Range<usize>) -> impl Iterator<Item = (usize, usize, Range<usize>)> {
+        let (count, step) = self.places.last().copied().unwrap_or((1, 0));
+        std::iter::from_fn(move || {
+            let first = Some(places.start).filter(|_| !places.is_empty())?;
+            places.start = places.end.min(first + count - first % count);
+            Some((offset_of(self.places, first), step, first..places.start))
+        })
     }
 
     fn all(&self) -> Range<usize> {
@@ -67,9 +100,8 @@ impl Addressing<'_> {
         mut visit: impl FnMut(usize, usize, usize),
     ) -> Result<(), IndexOutOfRange> {
         let (Self { element_size, axes, .. }, len) = (*self, self.run * self.element_size);
-        let (&(count, step), mut first) = (self.places.last().unwrap_or(&(1, 0)), places.start);
-        while first < places.end {
-            let (start, line) = (offset_of(self.places, first), first..places.end.min(first + count - first % count));
+        for (start, step, line) in self.lines(places) {
+            let first = line.start;
             // One axis is by far the commonest, and has a loop of its own.
             if let [(size, stride)] = *axes {
                 for (at, &index) in indices[line.clone()].iter().enumerate() {
@@ -85,7 +117,6 @@ impl Addressing<'_> {
                     visit((first + at) * len, offset * element_size, len);
                 }
             }
-            first = line.end;
         }
         Ok(())
     }

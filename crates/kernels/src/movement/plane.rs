@@ -157,13 +157,7 @@ impl Plane<f32> {
             // SAFETY: the column is contiguous, and has `rows` elements.
             vectors[column] = unsafe { V::read_up_to(self.at(0, column).0, rows) };
         }
-        // A perfect shuffle rotates the bits of each element's (vector, lane) address by one place.
-        for _ in 0..V::LANES.ilog2() {
-            let before = vectors;
-            for pair in 0..V::LANES / 2 {
-                (vectors[2 * pair], vectors[2 * pair + 1]) = before[pair].interleave(before[pair + V::LANES / 2]);
-            }
-        }
+        V::transpose(&mut vectors);
         for row in 0..rows.min(V::LANES) {
             // SAFETY: the row is contiguous, and has `columns` elements.
             unsafe { vectors[row].write_up_to(self.at(row, 0).1, columns) };

@@ -15,6 +15,8 @@ pub(crate) use baseline::PortableVector;
 #[cfg(test)]
 pub(crate) use baseline::WideVector;
 pub(crate) use fearless_simd::prelude::*;
+use half::f16;
+use half::slice::HalfFloatSliceExt;
 pub(crate) use hints::{opaque, prefetch};
 #[cfg(target_arch = "x86_64")]
 pub(crate) use x86::{Avx2Vector, Avx512Vector};
@@ -260,6 +262,30 @@ pub(crate) trait Vector:
     fn low_bytes(self) -> [u8; MAX_LANES] {
         let words = self.to_bits();
         std::array::from_fn(|lane| words[lane % Self::LANES] as u8)
+    }
+
+    /// Converts `from` into `to`, which is as long.
+    #[inline(always)]
+    fn widen_halves(from: &[f16], to: &mut [f32]) {
+        from.convert_to_f32_slice(to);
+    }
+
+    /// The reverse, to the nearest.
+    #[inline(always)]
+    fn narrow_to_halves(from: &[f32], to: &mut [f16]) {
+        to.convert_from_f32_slice(from);
+    }
+
+    /// Transposes the square that the first `LANES` vectors make.
+    #[inline(always)]
+    fn transpose(vectors: &mut [Self; MAX_LANES]) {
+        // A perfect shuffle rotates the bits of each element's (vector, lane) address by one place.
+        for _ in 0..Self::LANES.ilog2() {
+            let before = *vectors;
+            for pair in 0..Self::LANES / 2 {
+                (vectors[2 * pair], vectors[2 * pair + 1]) = before[pair].interleave(before[pair + Self::LANES / 2]);
+            }
+        }
     }
 
     /// Keeps the first `count` lanes, and puts `filler` in the rest.

@@ -7,7 +7,10 @@ use fearless_simd::{
     Avx2, Avx512, SimdCombine, SimdFrom, SimdInto, SimdSplit, f32x8, f32x16, i32x8, i32x16, u32x8, u32x16,
 };
 
-use super::Vector;
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+
+use super::{MAX_LANES, Vector};
 
 pub(crate) type Avx2Vector = f32x8<Avx2>;
 pub(crate) type Avx512Vector = f32x16<Avx512>;
@@ -135,6 +138,52 @@ impl Vector for Avx2Vector {
     fn low_bytes(self) -> [u8; 16] {
         self.combine(self).low_bytes()
     }
+
+    /// The library's own conversions cannot be inlined into code for this instruction set.
+    #[inline(always)]
+    fn widen_halves(from: &[f16], to: &mut [f32]) {
+        let ((from, from_rest), (to, to_rest)) = (from.as_chunks::<8>(), to.as_chunks_mut::<8>());
+        for (from, to) in from.iter().zip(to) {
+            // SAFETY: every CPU that we count as having AVX2 has F16C.
+            *to = bytemuck::cast(unsafe { _mm256_cvtph_ps(bytemuck::cast(*from)) });
+        }
+        from_rest.convert_to_f32_slice(to_rest);
+    }
+
+    #[inline(always)]
+    fn narrow_to_halves(from: &[f32], to: &mut [f16]) {
+        let ((from, from_rest), (to, to_rest)) = (from.as_chunks::<8>(), to.as_chunks_mut::<8>());
+        for (from, to) in from.iter().zip(to) {
+            // SAFETY: as in `widen_halves`.
+            *to = bytemuck::cast(unsafe { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(bytemuck::cast(*from)) });
+        }
+        to_rest.convert_from_f32_slice(from_rest);
+    }
+
+    /// Only the last of three rounds crosses between the registers' halves, which is the dear part of a shuffle.
+    #[inline(always)]
+    fn transpose(vectors: &mut [Self; MAX_LANES]) {
+        // SAFETY: this type is used only where AVX2 is available.
+        unsafe {
+            let mut rows = [_mm256_setzero_ps(); 8];
+            (0..8).for_each(|row| rows[row] = vectors[row].into());
+            for four in rows.as_chunks_mut::<4>().0 {
+                for _ in 0..2 {
+                    let [a, b, c, d] = *four;
+                    *four = [
+                        _mm256_unpacklo_ps(a, c),
+                        _mm256_unpackhi_ps(a, c),
+                        _mm256_unpacklo_ps(b, d),
+                        _mm256_unpackhi_ps(b, d),
+                    ];
+                }
+            }
+            for row in 0..4 {
+                vectors[row] = _mm256_permute2f128_ps::<0x20>(rows[row], rows[row + 4]).simd_into(Self::level());
+                vectors[row + 4] = _mm256_permute2f128_ps::<0x31>(rows[row], rows[row + 4]).simd_into(Self::level());
+            }
+        }
+    }
 }
 
 #[inline(always)]
@@ -231,6 +280,16 @@ impl Vector for Avx512Vector {
     fn level() -> Avx512 {
         // SAFETY: `dispatch!` picks this type only where AVX-512 is available.
         unsafe { Avx512::assume_supported() }
+    }
+
+    #[inline(always)]
+    fn widen_halves(from: &[f16], to: &mut [f32]) {
+        Avx2Vector::widen_halves(from, to);
+    }
+
+    #[inline(always)]
+    fn narrow_to_halves(from: &[f32], to: &mut [f16]) {
+        Avx2Vector::narrow_to_halves(from, to);
     }
 
     #[inline(always)]

@@ -24,7 +24,7 @@ const SPECIAL: [f32; 16] = [
 
 fn run(machine: &Machine, program: &Program, inputs: &[&[f32]]) -> Vec<f32> {
     let (shape, mut out) = (&[inputs[0].len()], vec![7.0; inputs[0].len()]);
-    let inputs: Vec<_> = inputs.iter().map(|data| Input { data: Data::F32(data), shape }).collect();
+    let inputs: Vec<_> = inputs.iter().map(|data| Input { data: Data::F32(data), shape, strides: None }).collect();
     program.run(&machine.cx(), &inputs, shape, Output::F32(&mut out));
     out
 }
@@ -224,7 +224,7 @@ fn random_programs_over_broadcast_inputs() {
                 Data::I64(&longs),
                 last,
             ];
-            data.into_iter().zip(shapes).map(|(data, shape)| Input { data, shape }).collect::<Vec<_>>()
+            data.into_iter().zip(shapes).map(|(data, shape)| Input { data, shape, strides: None }).collect::<Vec<_>>()
         };
         for machine in machines {
             let (mut out, mut truths) = (floats[5].clone(), vec![7; points.len()]);

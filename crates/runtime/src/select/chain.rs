@@ -191,6 +191,7 @@ impl Chain {
                 Instruction::Binary(op) => builder.binary(op, args[0], args[1]),
                 Instruction::Select => builder.select(args[0], args[1], args[2]),
                 Instruction::Keep | Instruction::Narrow => args[0],
+                Instruction::IsNonZero if selector.result(id) == self.result => args[0],
                 Instruction::IsNonZero => [UnaryOp::Not; 2].into_iter().fold(args[0], |x, op| builder.unary(op, x)),
             };
             registers.insert(selector.result(id), result);

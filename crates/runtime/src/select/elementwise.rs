@@ -1,5 +1,6 @@
 //! Element-wise chains: as the epilogue of the product that feeds them if they can be, and else on their own.
 
+use bytemuck::cast_slice;
 use porcini_kernels::{Data, Input, Output, Program};
 use smallvec::SmallVec;
 
@@ -7,6 +8,9 @@ use super::chain::{Chain, Instruction};
 use super::epilogue::{self, Fusion};
 use super::integer::integer_type;
 use super::prelude::*;
+
+/// A view with rows this long is read where it lies, as the gates of a recurrent cell are. Others are copied first.
+const MIN_ROW: usize = 16;
 
 pub(super) fn select(selector: &mut Selector, id: NodeId) -> Option<Box<dyn Kernel>> {
     let mut chain = Chain::ending_in(selector, id)?;
@@ -22,12 +26,25 @@ pub(super) fn select(selector: &mut Selector, id: NodeId) -> Option<Box<dyn Kern
     }
     let inputs = chain.inputs(selector);
     let program = chain.program(selector, &inputs)?;
-    inputs.into_iter().for_each(|value| _ = selector.read(value));
+    let read = |value| {
+        let view = selector.view(value);
+        let has_long_rows = view.has_dense_rows() && view.dims.last().and_then(Dim::size) >= Some(MIN_ROW);
+        if view.is_dense() || !has_long_rows {
+            selector.read(value);
+            return None;
+        }
+        Some(selector.read_strided(&view))
+    };
+    let views = inputs.into_iter().map(read).collect();
     selector.fused = chain.links.iter().map(|(id, _)| *id).collect();
-    boxed(Elementwise(program))
+    boxed(Elementwise { program, views })
 }
 
-struct Elementwise(Program);
+struct Elementwise {
+    program: Program,
+    /// For each operand, where it lies if that is at strides.
+    views: Vec<Option<Strided>>,
+}
 
 impl Kernel for Elementwise {
     fn name(&self) -> &'static str {
@@ -35,28 +52,31 @@ impl Kernel for Elementwise {
     }
 
     fn run(&self, call: &Call, cx: &mut Context, out: &mut [u8]) -> Result<()> {
-        let input = |index| {
-            let data = match call.shapes.dtype(index) {
-                DType::Bool | DType::U8 => Data::U8(call.get(index)),
-                DType::I8 => Data::I8(call.get(index)),
-                DType::U4 => Data::U4(call.get(index)),
-                DType::I4 => Data::I4(call.get(index)),
-                DType::U16 => Data::U16(call.get(index)),
-                DType::I16 => Data::I16(call.get(index)),
-                DType::F16 => Data::F16(call.get(index)),
-                DType::I32 => Data::I32(call.get(index)),
-                DType::I64 => Data::I64(call.get(index)),
-                _ => Data::F32(call.get(index)),
+        let input = |(index, view): (usize, &Option<Strided>)| {
+            let (sizes, dtype) = (call.shapes.sizes, call.shapes.dtype(index));
+            let bytes = &call.bytes[index][view.map_or(0, |view| sizes[view.offset] * dtype.size())..];
+            let data = match dtype {
+                DType::Bool | DType::U8 => Data::U8(bytes),
+                DType::I8 => Data::I8(cast_slice(bytes)),
+                DType::U4 => Data::U4(bytes),
+                DType::I4 => Data::I4(cast_slice(bytes)),
+                DType::U16 => Data::U16(cast_slice(bytes)),
+                DType::I16 => Data::I16(cast_slice(bytes)),
+                DType::F16 => Data::F16(cast_slice(bytes)),
+                DType::I32 => Data::I32(cast_slice(bytes)),
+                DType::I64 => Data::I64(cast_slice(bytes)),
+                _ => Data::F32(cast_slice(bytes)),
             };
-            Input { data, shape: call.shapes.of(index) }
+            let shape = view.map_or(call.shapes.of(index), |view| &sizes[view.shape]);
+            Input { data, shape, strides: view.map(|view| &sizes[view.strides]) }
         };
-        let inputs: SmallVec<[Input; 8]> = (0..call.bytes.len()).map(input).collect();
+        let inputs: SmallVec<[Input; 8]> = self.views.iter().enumerate().map(input).collect();
         let out = match (call.shapes.result.dtype, integer_type(call.shapes.result.dtype)) {
             (_, Some(ty)) => Output::Integers(ty, out),
             (DType::F16, _) => Output::F16(bytemuck::cast_slice_mut(out)),
             _ => Output::F32(floats(out)),
         };
-        self.0.run(cx, &inputs, call.shapes.out(), out);
+        self.program.run(cx, &inputs, call.shapes.out(), out);
         Ok(())
     }
 }
