@@ -7,9 +7,6 @@ use crate::isa::dispatch;
 use crate::layout::check_len;
 use crate::simd::*;
 
-/// The columns that are followed side by side.
-const BAND: usize = 64;
-
 /// Finds the best along the middle axis of `[outer, n, inner]`. NaN is the best of all.
 #[derive(Clone, Copy, Debug)]
 pub struct ArgMax {
@@ -34,12 +31,15 @@ impl ArgMax {
                 });
             });
         }
-        let (bands, out) = (inner.div_ceil(BAND), SharedMut::new(out));
-        cx.for_each_range(outer * bands, 2 * n * inner.min(BAND), |items, _| {
-            for (plane, first) in items.map(|item| (item / bands, item % bands * BAND)) {
+        let (bands, out) = (inner.div_ceil(MAX_LANES), SharedMut::new(out));
+        cx.for_each_range(outer * bands, 2 * n * inner.min(MAX_LANES), |items, _| {
+            for (plane, first) in items.map(|item| (item / bands, item % bands * MAX_LANES)) {
                 // SAFETY: each item has a band of the output to itself.
-                let out = unsafe { out.slice(plane * inner + first..plane * inner + inner.min(first + BAND)) };
-                dispatch!(cx.isa(), V => self.in_columns::<V>(&x[plane * n * inner + first..], out));
+                let out = unsafe { out.slice(plane * inner + first..plane * inner + inner.min(first + MAX_LANES)) };
+                dispatch!(cx.isa(), V => for (part, out) in out.chunks_mut(<V as Vector>::Paired::LANES).enumerate() {
+                    let x = &x[plane * n * inner + first + part * <V as Vector>::Paired::LANES..];
+                    self.in_columns::<<V as Vector>::Paired>(x, out);
+                });
             }
         });
     }
@@ -70,22 +70,20 @@ impl ArgMax {
         unreachable!("the best is one of the row's")
     }
 
+    /// Follows up to a vector of columns, each in a lane of its own.
     #[inline(always)]
     fn in_columns<V: Vector>(&self, x: &[f32], out: &mut [i64]) {
         let ([_, n, pitch], sign) = (self.shape, self.sign());
         // The first row that is visited keeps a tie.
-        let row_at = |step: usize| if self.last { n - 1 - step } else { step };
-        let (mut best, mut places) = ([f32::NEG_INFINITY; BAND], [f32::from_bits(row_at(0) as u32); BAND]);
-        for index in (0..n).map(row_at) {
-            let (row, place) = (&x[index * pitch..][..out.len()], V::of(f32::from_bits(index as u32)));
-            for_each_vector!(V, span in row.len() => {
-                let (best, places) = (&mut best[span.start..][..V::LANES], &mut places[span.start..][..V::LANES]);
-                let (x, old) = (V::load(&row[span]) * sign, V::load(best));
-                let stays = x.simd_le(old) | old.is_nan();
-                stays.select(old, x).store(best);
-                stays.select(V::load(places), place).store(places);
-            });
+        let (mut row, step) = if self.last { (n - 1, usize::MAX) } else { (0, 1) };
+        let (mut best, mut places) = (V::of(f32::NEG_INFINITY), V::of(f32::from_bits(row as u32)));
+        for _ in 0..n {
+            // Lanes beyond the band are read if they are there, and ignored.
+            let x = V::load(&x[row * pitch..]) * sign;
+            let stays = x.simd_le(best) | best.is_nan();
+            (best, places) = (stays.select(best, x), stays.select(places, V::of(f32::from_bits(row as u32))));
+            row = row.wrapping_add(step);
         }
-        out.iter_mut().zip(places).for_each(|(out, place)| *out = place.to_bits().into());
+        out.iter_mut().zip(places.to_array()).for_each(|(out, place)| *out = place.to_bits().into());
     }
 }

@@ -20,7 +20,9 @@ pub struct Backend<'a> {
 /// Lowers one graph, but not its regions, and leaves it freshly inferred. Arithmetic on 16-bit floats becomes `f32`.
 pub fn lower(graph: &mut Graph, ops: &OpRegistry, backend: &Backend) -> Result<()> {
     ops.seal(graph);
-    let mut changed = quantised::use_integers(graph, ops, backend.keeps)?;
+    // A region that a formula built has never been folded, and its weights are still inputs.
+    let mut changed = graph.inputs().iter().any(|&input| graph.constant(input).is_some() && graph.is_used(input));
+    changed |= quantised::use_integers(graph, ops, backend.keeps)?;
     let mut widener = widen::Widener::default();
     changed |= Rewriter::new(graph, ops).apply_with(|rw, id| {
         if ops.implementation(rw, &rw[id]).is_some() {

@@ -17,7 +17,7 @@ use crate::{IntegerType, Isa};
 pub(super) const MAX_REGISTERS: usize = 64;
 /// The floats that the registers share: half of a typical L1.
 const WORKSPACE: usize = 4096;
-const MAX_CHUNK: usize = 512;
+const MAX_CHUNK: usize = 1024;
 
 #[repr(align(64))]
 struct Workspace([MaybeUninit<f32>; WORKSPACE]);
@@ -97,14 +97,26 @@ impl Machine<'_> {
                 };
                 match step {
                     Step::Load(input) => {
+                        if let (Sink::F32(out), [_, Instruction { step: Step::Copy(_), .. }]) =
+                            (self.sink, &instructions[..])
+                            && len == padded
+                            && self.sources[input].is_converted_in_order()
+                        {
+                            result = out.at(offset);
+                        }
                         let loaded = self.load::<V>(&self.sources[input], chunk.clone(), offset, result);
                         self.contents[target].write(loaded);
                         continue;
                     }
-                    Step::Copy(x) => ops::copy::<V>(Pass::new(self.streams([x]), result, padded)),
+                    Step::Copy(x) => match self.streams([x])[0].as_chunk() {
+                        Some(values) if values == result => {}
+                        // Storing another type makes its own copy.
+                        Some(values) if !matches!(self.sink, Sink::F32(_)) => result = values.cast_mut(),
+                        _ => ops::copy::<V>(Pass::new(self.streams([x]), result, padded)),
+                    },
                     Step::Unary(op, x) => ops::unary::<V::Paired>(op, Pass::new(self.streams([x]), result, padded)),
                     Step::Binary(op, operands) => {
-                        ops::binary::<V>(op, Pass::new(self.streams(operands), result, padded))
+                        ops::binary::<V::Paired>(op, Pass::new(self.streams(operands), result, padded))
                     }
                     Step::Ternary(op, operands) => {
                         ops::ternary::<V>(op, Pass::new(self.streams(operands), result, padded))
@@ -120,7 +132,7 @@ impl Machine<'_> {
                 }
                 Sink::Integers(ty, out) => {
                     let out = out.slice(offset * ty.size()..(offset + len) * ty.size());
-                    store_integers::<V::Paired>(*ty, slice::from_raw_parts(result, len), out);
+                    store_integers::<V>(*ty, slice::from_raw_parts(result, len), out);
                 }
             }
         }
@@ -129,7 +141,8 @@ impl Machine<'_> {
     /// Returns where the chunk of `source` is, having copied it to `buffer` if need be.
     ///
     /// # Safety
-    /// As for [`run`](Self::run), and `buffer` must be a register's.
+    /// As for [`run`](Self::run), and `buffer` must be a register's or, for a whole chunk of a source that is converted
+    /// in order, the output's.
     #[inline(always)]
     unsafe fn load<V: Vector>(&self, source: &Source, chunk: Range<usize>, offset: usize, buffer: *mut f32) -> Stream {
         let len = chunk.len();
@@ -160,9 +173,14 @@ impl Machine<'_> {
                     }
                     return Stream::chunk(buffer);
                 }
-                None => source.gather::<V>(chunk, slice::from_raw_parts_mut(buffer.cast(), self.pitch)),
+                None => {
+                    let room = if source.is_converted_in_order() { len } else { self.pitch };
+                    source.gather::<V>(chunk, slice::from_raw_parts_mut(buffer.cast(), room));
+                }
             }
-            buffer.add(len).write_bytes(0, MAX_LANES);
+            if !len.is_multiple_of(MAX_LANES) {
+                buffer.add(len).write_bytes(0, MAX_LANES);
+            }
         }
         Stream::chunk(buffer)
     }
@@ -182,12 +200,7 @@ impl Machine<'_> {
 #[inline(always)]
 fn store_integers<V: Vector>(ty: IntegerType, values: &[f32], out: &mut [u8]) {
     match ty {
-        IntegerType::Bool => {
-            for_each_vector!(V, span in values.len() => {
-                let truths = V::load(&values[span.clone()]).simd_eq(V::of(0.0)).select(V::of(0.0), V::of(f32::from_bits(1)));
-                out[span.clone()].copy_from_slice(&truths.low_bytes()[..span.len()]);
-            });
-        }
+        IntegerType::Bool => V::store_truths(values, out),
         IntegerType::U8 | IntegerType::I8 => {
             // This vectorises, where a saturating cast does not.
             out.iter_mut().zip(values).for_each(|(out, &x)| *out = (x.trunc() + ROUNDER).to_bits() as u8);

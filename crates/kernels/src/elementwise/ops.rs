@@ -148,6 +148,10 @@ impl Stream {
         Self { start, advance: usize::MAX }
     }
 
+    pub(super) fn as_chunk(self) -> Option<*const f32> {
+        (self.advance != 0).then_some(self.start)
+    }
+
     /// `start` points to [`MAX_LANES`] copies of the value.
     pub(super) fn constant(start: *const f32) -> Self {
         Self { start, advance: 0 }

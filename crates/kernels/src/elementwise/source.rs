@@ -41,16 +41,20 @@ impl Source<'_> {
         (range.start % size + range.len() <= size).then(|| data[offset_of(&self.axes, range.start)])
     }
 
-    /// Writes the elements of `range` to the start of `buffer`, which has a vector's room to spare after them.
+    /// Whether it is of another type, and has an element for each of the output's.
+    #[inline(always)]
+    pub(super) fn is_converted_in_order(&self) -> bool {
+        matches!(*self.axes, [(_, 1)]) && !matches!(self.data, Data::F32(_) | Data::Output)
+    }
+
+    /// Writes the elements of `range` to the start of `buffer`. Unless they are converted in order, it must have a
+    /// vector's room to spare after them.
     #[inline(always)]
     pub(super) fn gather<V: Vector>(&self, range: Range<usize>, buffer: &mut [MaybeUninit<f32>]) {
         match self.data {
             Data::F32(data) => self.runs::<V, _>(data, range, buffer, |x| x),
-            Data::F16(data) if matches!(*self.axes, [(_, 1)]) => {
-                let floats = &mut buffer[..range.len()];
-                floats.fill(MaybeUninit::new(0.0));
-                // SAFETY: they were just written.
-                V::widen_halves(&data[range], unsafe { floats.assume_init_mut() });
+            Data::F16(data) if self.is_converted_in_order() => {
+                V::widen_halves(&data[range.clone()], &mut buffer[..range.len()])
             }
             Data::F16(data) => self.runs::<V, _>(data, range, buffer, f32::from),
             Data::U8(data) => self.runs::<V, _>(data, range, buffer, f32::from),

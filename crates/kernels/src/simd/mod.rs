@@ -8,6 +8,8 @@ mod hints;
 #[cfg(target_arch = "x86_64")]
 mod x86;
 
+use std::mem::MaybeUninit;
+
 #[cfg(target_arch = "aarch64")]
 pub(crate) use arm::PortableVector;
 #[cfg(not(target_arch = "aarch64"))]
@@ -266,14 +268,22 @@ pub(crate) trait Vector:
 
     /// Converts `from` into `to`, which is as long.
     #[inline(always)]
-    fn widen_halves(from: &[f16], to: &mut [f32]) {
-        from.convert_to_f32_slice(to);
+    fn widen_halves(from: &[f16], to: &mut [MaybeUninit<f32>]) {
+        to.fill(MaybeUninit::new(0.0));
+        // SAFETY: they were just written.
+        from.convert_to_f32_slice(unsafe { to.assume_init_mut() });
     }
 
     /// The reverse, to the nearest.
     #[inline(always)]
     fn narrow_to_halves(from: &[f32], to: &mut [f16]) {
         to.convert_from_f32_slice(from);
+    }
+
+    /// Writes 1 for each value that is not zero, and 0 for the others.
+    #[inline(always)]
+    fn store_truths(values: &[f32], out: &mut [u8]) {
+        out.iter_mut().zip(values).for_each(|(out, &x)| *out = u8::from(x != 0.0));
     }
 
     /// Transposes the square that the first `LANES` vectors make.

@@ -2,6 +2,7 @@
 
 use std::arch::asm;
 use std::arch::x86_64::*;
+use std::mem::MaybeUninit;
 
 use fearless_simd::{
     Avx2, Avx512, SimdCombine, SimdFrom, SimdInto, SimdSplit, f32x8, f32x16, i32x8, i32x16, u32x8, u32x16,
@@ -141,13 +142,14 @@ impl Vector for Avx2Vector {
 
     /// The library's own conversions cannot be inlined into code for this instruction set.
     #[inline(always)]
-    fn widen_halves(from: &[f16], to: &mut [f32]) {
+    fn widen_halves(from: &[f16], to: &mut [MaybeUninit<f32>]) {
         let ((from, from_rest), (to, to_rest)) = (from.as_chunks::<8>(), to.as_chunks_mut::<8>());
         for (from, to) in from.iter().zip(to) {
             // SAFETY: every CPU that we count as having AVX2 has F16C.
-            *to = bytemuck::cast(unsafe { _mm256_cvtph_ps(bytemuck::cast(*from)) });
+            *to =
+                bytemuck::cast::<_, [f32; 8]>(unsafe { _mm256_cvtph_ps(bytemuck::cast(*from)) }).map(MaybeUninit::new);
         }
-        from_rest.convert_to_f32_slice(to_rest);
+        to_rest.iter_mut().zip(from_rest).for_each(|(to, from)| _ = to.write(from.to_f32()));
     }
 
     #[inline(always)]
@@ -158,6 +160,28 @@ impl Vector for Avx2Vector {
             *to = bytemuck::cast(unsafe { _mm256_cvtps_ph::<_MM_FROUND_TO_NEAREST_INT>(bytemuck::cast(*from)) });
         }
         to_rest.convert_from_f32_slice(from_rest);
+    }
+
+    /// The compiler would narrow each vector apart, with three times the shuffles.
+    #[inline(always)]
+    fn store_truths(values: &[f32], out: &mut [u8]) {
+        let ((values, rest), (out, out_rest)) = (values.as_chunks::<32>(), out.as_chunks_mut::<32>());
+        for (values, out) in values.iter().zip(out) {
+            // SAFETY: this type is used only where AVX2 is available.
+            *out = bytemuck::cast(unsafe {
+                let mut masks: [__m256i; 4] = bytemuck::cast(*values);
+                for mask in &mut masks {
+                    *mask = _mm256_castps_si256(_mm256_cmp_ps::<_CMP_NEQ_UQ>(
+                        _mm256_castsi256_ps(*mask),
+                        _mm256_setzero_ps(),
+                    ));
+                }
+                let bytes =
+                    _mm256_packs_epi16(_mm256_packs_epi32(masks[0], masks[1]), _mm256_packs_epi32(masks[2], masks[3]));
+                _mm256_abs_epi8(_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)))
+            });
+        }
+        super::PortableVector::store_truths(rest, out_rest);
     }
 
     /// Only the last of three rounds crosses between the registers' halves, which is the dear part of a shuffle.
@@ -283,7 +307,7 @@ impl Vector for Avx512Vector {
     }
 
     #[inline(always)]
-    fn widen_halves(from: &[f16], to: &mut [f32]) {
+    fn widen_halves(from: &[f16], to: &mut [MaybeUninit<f32>]) {
         Avx2Vector::widen_halves(from, to);
     }
 

@@ -141,11 +141,12 @@ impl Primitive for Loop {
         let stack_types: Vec<Type> =
             (1 + self.carried..).map_while(|result| cx.regions.result_type(0, result)).collect();
         let mut stacks = vec![Vec::new(); stack_types.len()];
+        let mut header = [Tensor::zeros(DType::I64, &[])?, Tensor::scalar(DType::Bool, 1i128)?];
         for iteration in 0..trips {
             if !proceed {
                 break;
             }
-            let header = [Tensor::scalar(DType::I64, iteration)?, Tensor::scalar(DType::Bool, 1i128)?];
+            header[0].make_mut()?.copy_from_slice(&(iteration as i64).to_ne_bytes());
             let inputs: Vec<&Tensor> = header.iter().chain(&carried).chain(cx.inputs_from(2 + self.carried)).collect();
             let mut results = cx.regions.run(0, &inputs)?;
             stacks.iter_mut().zip(results.drain(1 + self.carried..)).for_each(|(stack, entry)| stack.push(entry));

@@ -1,23 +1,18 @@
 //! Max and average pooling, channels-last.
 
-use std::mem::MaybeUninit;
+mod strips;
+
 use std::ops::Range;
 
 use crate::fold::{Fold, Max, Sum};
 use crate::isa::dispatch;
-use crate::layout::{check_len, pieces};
+use crate::layout::check_len;
 use crate::simd::*;
 use crate::window::Line;
 use crate::{Context, Quantised, Window};
 
 /// The vectors of channels that are pooled side by side.
 const CHAINS: usize = 4;
-/// With fewer channels than this, the lanes run along the line instead.
-const MIN_CHANNELS: usize = 4;
-/// That pools at every pixel, so it does not suit a longer stride.
-const MAX_STRIDE: usize = 4;
-/// The floats of a line that it takes at once.
-const STRIP: usize = 1024;
 
 /// What [`pool`] computes over each window.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -35,18 +30,7 @@ pub enum Pooling {
 pub fn pool(cx: &Context, pooling: Pooling, window: &Window, channels: usize, x: &[f32], out: &mut [f32]) {
     window.check_input(x, channels);
     let pooler = Pooler { pooling, window, channels, x };
-    let width = window.axes[2];
-    if channels >= MIN_CHANNELS || width.stride > MAX_STRIDE || width.span() > STRIP / (2 * MIN_CHANNELS) {
-        return pooler.run(cx, out);
-    }
-    let interior = &width.interior();
-    pooler.for_each_line(cx, out, |line, out| match pooling {
-        Pooling::Max => dispatch!(cx.isa(), V => pooler.line_in_strips::<V, Max>(line, out)),
-        Pooling::Average { .. } => dispatch!(cx.isa(), V => {
-            pooler.line_in_strips::<V, Sum>(line, out);
-            pooler.divide(line, interior, out);
-        }),
-    });
+    if strips::suits(window, channels) { pooler.run_in_strips(cx, out) } else { pooler.run(cx, out) }
 }
 
 /// Bytes to pool, and how the results become bytes again: `clamp(round(pooled * factor) + zero)`.
@@ -121,18 +105,24 @@ struct Pooler<'a, X> {
 
 impl<X: Elements> Pooler<'_, X> {
     fn run(self, cx: &Context, out: &mut [X::Out]) {
-        self.for_each_line(cx, out, |line, out| match self.pooling {
-            Pooling::Max => dispatch!(cx.isa(), V => self.line::<V, Max>(line, out)),
-            Pooling::Average { .. } => dispatch!(cx.isa(), V => self.line::<V, Sum>(line, out)),
+        self.share_lines(cx, out, |lines, out| {
+            for (index, out) in lines.zip(out.chunks_exact_mut(self.line_len())) {
+                let line = self.window.line(index);
+                match self.pooling {
+                    Pooling::Max => dispatch!(cx.isa(), V => self.line::<V, Max>(&line, out)),
+                    Pooling::Average { .. } => dispatch!(cx.isa(), V => self.line::<V, Sum>(&line, out)),
+                }
+            }
         });
     }
 
-    fn for_each_line(self, cx: &Context, out: &mut [X::Out], pool: impl Fn(&Line, &mut [X::Out]) + Sync) {
+    fn line_len(self) -> usize {
+        self.window.axes[2].output * self.channels
+    }
+
+    fn share_lines(self, cx: &Context, out: &mut [X::Out], job: impl Fn(Range<usize>, &mut [X::Out]) + Sync) {
         check_len("the output", out.len(), &[self.window.output_pixels(), self.channels]);
-        let line_len = self.window.axes[2].output * self.channels;
-        cx.for_each_part(out, line_len, line_len.saturating_mul(self.window.taps()), |lines, out| {
-            lines.zip(out.chunks_exact_mut(line_len)).for_each(|(index, out)| pool(&self.window.line(index), out));
-        });
+        cx.for_each_part(out, self.line_len(), self.line_len().saturating_mul(self.window.taps()), job);
     }
 
     #[inline(always)]
@@ -191,69 +181,6 @@ impl<X: Elements> Pooler<'_, X> {
         }
         for v in 0..N {
             self.x.store(totals[v], divisor, &mut out[v * V::LANES..]);
-        }
-    }
-}
-
-impl Pooler<'_, &[f32]> {
-    /// Folds the input's lines into one, folds that along itself at every pixel, and picks those that are wanted.
-    #[inline(always)]
-    fn line_in_strips<V: Vector, F: Fold>(self, line: &Line, out: &mut [f32]) {
-        let (width, channels) = (&self.window.axes[2], self.channels);
-        let mut strip = [MaybeUninit::uninit(); STRIP + MAX_LANES];
-        for columns in pieces(0..width.output, STRIP / 2 / (width.stride * channels)) {
-            let (inputs, own) = width.part(columns.clone());
-            let [before, reach] = [own.pad_before.min(own.reach()), own.reach()].map(|pixels| pixels * channels);
-            strip[..reach + MAX_LANES].fill(MaybeUninit::new(F::IDENTITY));
-            // SAFETY: they were just written.
-            let strip = unsafe { strip[..reach + MAX_LANES].assume_init_mut() };
-            self.fold_lines::<V, F>(line, inputs.start, &mut strip[before..], inputs.len() * channels);
-
-            let (step, last) = (width.stride * channels, reach - (width.span() - 1) * channels);
-            for at in (0..last).step_by(V::LANES) {
-                let mut total = V::load(&strip[at..][..V::LANES]);
-                for tap in 1..width.kernel {
-                    total = F::combine(total, V::load(&strip[at + tap * width.dilation * channels..][..V::LANES]));
-                }
-                total.store(&mut strip[at..][..V::LANES]);
-            }
-
-            let out = &mut out[columns.start * channels..columns.end * channels];
-            match (channels, step) {
-                (1, 2) => out.iter_mut().zip(strip.chunks_exact(2)).for_each(|(out, pair)| *out = pair[0]),
-                _ if step == channels => out.copy_from_slice(&strip[..out.len()]),
-                _ => out
-                    .chunks_exact_mut(channels)
-                    .zip(strip.chunks(step))
-                    .for_each(|(out, pixel)| out.iter_mut().zip(pixel).for_each(|(out, &total)| *out = total)),
-            }
-        }
-    }
-
-    /// Turns a line's sums into means. The windows of the `interior` columns all have as many taps.
-    #[inline(always)]
-    fn divide(self, line: &Line, interior: &Range<usize>, out: &mut [f32]) {
-        let mut start = 0;
-        while start < self.window.axes[2].output {
-            let end = if start == interior.start { interior.end.max(start + 1) } else { start + 1 };
-            let factor = (self.divisor(line, start) as f32).recip();
-            out[start * self.channels..end * self.channels].iter_mut().for_each(|total| *total *= factor);
-            start = end;
-        }
-    }
-
-    /// Folds `len` floats of each line under the window, from `column` on. `strip` has a vector to spare.
-    #[inline(always)]
-    fn fold_lines<V: Vector, F: Fold>(self, line: &Line, column: usize, strip: &mut [f32], len: usize) {
-        for depth_tap in line.depth_taps.clone() {
-            for height_tap in line.height_taps.clone() {
-                let x = &self.x[(line.source(depth_tap, height_tap) + column) * self.channels..][..len];
-                for_each_vector!(V, span in len => {
-                    let (total, lanes) = (&mut strip[span.start..][..V::LANES], span.len());
-                    let x = if lanes == V::LANES { V::load(&x[span]) } else { V::load(&x[span]).first_or(lanes, F::IDENTITY) };
-                    F::combine(V::load(total), x).store(total);
-                });
-            }
         }
     }
 }
