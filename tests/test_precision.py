@@ -103,3 +103,14 @@ def test_a_batch_too_large_to_pad_at_once():
     inputs = {"x": random(5, 32, 60, 61), "g": random(5, 32, 30, 31, seed=2)}
     model = build(nodes, [value(n, x.shape) for n, x in inputs.items()], [value("y", None)], {"w": random(32, 8, 3, 3)})
     assert error(porcini.load(model).run(inputs)["y"], reference(model, inputs)["y"]) < TOLERANCE["f32"]
+
+
+def test_fast_reaches_the_recurrent_weights():
+    """They are narrowed only if they are packed as constants, and the input's weights are too few to be."""
+    weights = {"w": random(1, 256, 4, seed=1), "r": random(1, 256, 64, seed=2) / 16}
+    nodes = [node("LSTM", ["x", "w", "r"], ["y"], hidden_size=64)]
+    model = build(nodes, [value("x", ["time", 2, 4])], [value("y", ["time", 1, 2, 64])], weights)
+    inputs = {"x": random(20, 2, 4)}
+    expected = reference(model, inputs)["y"]
+    exact, fast = (error(porcini.load(model, precision=p).run(inputs)["y"], expected) for p in TOLERANCE)
+    assert exact < 1e-6 < fast < TOLERANCE["fast"]

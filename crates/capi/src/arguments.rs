@@ -54,7 +54,8 @@ pub(crate) unsafe fn read_path(name: &str, path: *const c_char) -> Result<PathBu
     #[cfg(unix)]
     let from_bytes = <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes;
     #[cfg(unix)]
-    return Ok(from_bytes(needed(name, Text(path).c_str())?.to_bytes()).into());
+    // SAFETY: the caller's promise.
+    return Ok(from_bytes(needed(name, unsafe { Text::new(path) }.c_str())?.to_bytes()).into());
     #[cfg(not(unix))]
     // SAFETY: the caller's promise.
     return Ok(unsafe { text(name, &path) }?.into());

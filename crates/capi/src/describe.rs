@@ -56,10 +56,10 @@ impl Description {
 
 fn lend(loans: &mut Loans, info: &TensorInfo) -> Result<PorciniTensorInfo> {
     let ty = info.shape.clone().map_or(Type::unranked(info.dtype), |dims| Type::new(info.dtype, dims));
-    let name = |dim: &Dim| Ok(loans.text(&dim.label())?.0);
+    let name = |dim: &Dim| Ok(loans.text(&dim.label())?.as_ptr());
     let dim_names = info.shape.iter().flatten().map(name).collect::<Result<_>>()?;
     Ok(PorciniTensorInfo {
-        name: loans.text(&info.name)?.0,
+        name: loans.text(&info.name)?.as_ptr(),
         r#type: loans.ty(&ty)?,
         dim_names: loans.list(dim_names).0,
     })

@@ -67,7 +67,7 @@ pub unsafe extern "C" fn porcini_run(
     let run = |inputs: &[(&str, &Tensor)]| {
         let (outputs, mut loans) = (needed("model", model)?.model.run(inputs)?, Loans::default());
         let lend = |(name, tensor): &(Name, Tensor)| {
-            Ok(PorciniNamedTensor { name: loans.text(name)?.0, tensor: loans.tensor(tensor)? })
+            Ok(PorciniNamedTensor { name: loans.text(name)?.as_ptr(), tensor: loans.tensor(tensor)? })
         };
         let items = outputs.iter().map(lend).collect::<Result<_>>()?;
         let (items, count) = loans.list(items);

@@ -138,7 +138,7 @@ unsafe impl Sync for Opaque {}
 /// A C string or null, which lasts for the call that it is part of.
 #[repr(transparent)]
 #[derive(Clone, Copy)]
-pub struct Text(pub *const c_char);
+pub struct Text(*const c_char);
 
 impl Default for Text {
     fn default() -> Self {
@@ -147,6 +147,16 @@ impl Default for Text {
 }
 
 impl Text {
+    /// # Safety
+    /// `text` must be null, or a terminated string that lasts for as long as the result is read.
+    pub unsafe fn new(text: *const c_char) -> Self {
+        Self(text)
+    }
+
+    pub fn as_ptr(self) -> *const c_char {
+        self.0
+    }
+
     pub fn c_str(&self) -> Option<&CStr> {
         // SAFETY: the plug-in gives a terminated string, which outlives the call that reads it.
         (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) })

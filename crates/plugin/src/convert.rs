@@ -31,7 +31,8 @@ impl Loans {
 
     pub fn text(&mut self, text: &str) -> Result<Text> {
         let text = CString::new(text).map_err(|_| error!("{text:?} holds a zero byte, so C cannot read it"))?;
-        Ok(Text(self.list(text.into_bytes_with_nul()).0.cast()))
+        // SAFETY: the bytes end in a zero, and are kept until the call that is lent them has ended.
+        Ok(unsafe { Text::new(self.list(text.into_bytes_with_nul()).0.cast()) })
     }
 
     pub fn tensor(&mut self, tensor: &Tensor) -> Result<abi::Tensor> {
@@ -54,7 +55,7 @@ impl Loans {
             (abi::INT, _) => integer(attrs.read(name)?),
             (abi::FLOAT, _) => abi::Attr { number: attrs.read(name)?, ..integer(0) },
             (abi::DTYPE, _) => integer(code(attrs.read(name)?).into()),
-            (abi::TEXT, _) => listed(kind, (self.text(&attrs.read::<String>(name)?)?.0, 1)),
+            (abi::TEXT, _) => listed(kind, (self.text(&attrs.read::<String>(name)?)?.as_ptr(), 1)),
             (abi::INTS, _) => listed(kind, self.list::<i64>(attrs.read(name)?)),
             (abi::FLOATS, _) => listed(kind, self.list::<f64>(attrs.read(name)?)),
             (abi::TEXTS, _) => {
@@ -161,7 +162,7 @@ pub fn read_attr(attr: &abi::Attr) -> Result<Option<Attr>> {
             abi::INT => Attr::Int(attr.integer),
             abi::FLOAT => Attr::Float(attr.number),
             abi::DTYPE => Attr::DType(dtype(attr.integer)?),
-            abi::TEXT => Attr::Text(owned(&Text(items.cast()))?),
+            abi::TEXT => Attr::Text(owned(&Text::new(items.cast()))?),
             abi::INTS => Attr::Ints(slice(items.cast(), count)?.to_vec()),
             abi::FLOATS => Attr::Floats(slice(items.cast(), count)?.to_vec()),
             abi::TEXTS => Attr::Texts(slice(items.cast(), count)?.iter().map(owned).collect::<Result<_>>()?),

@@ -57,6 +57,24 @@ impl Primitive for Shape {
 }
 
 impl Sizes {
+    /// The node that computes these values, and its operands, if `source` has an operand and an axis for each symbol.
+    pub fn reading<T>(
+        values: &[Dim],
+        shape: &[usize],
+        dtype: DType,
+        source: impl Fn(&Symbol) -> Option<(T, usize)>,
+    ) -> Option<(Self, Vec<T>)> {
+        let mut symbols = Vec::new();
+        for value in values {
+            value.for_each_symbol(&mut |symbol| symbols.extend((!symbols.contains(symbol)).then(|| symbol.clone())));
+        }
+        let (operands, axes) = symbols.iter().map(source).collect::<Option<_>>()?;
+        let local =
+            |symbol: &Symbol| Symbol::Fresh(symbols.iter().take_while(|own| *own != symbol).count() as u32).into();
+        let values: Vec<Dim> = values.iter().map(|value| value.substitute(&local)).collect();
+        (!values.contains(&Dim::Unknown)).then(|| (Self { axes, values, shape: shape.to_vec(), dtype }, operands))
+    }
+
     fn values_given(&self, sizes: &[Dim]) -> Vec<Dim> {
         let read = |symbol: &Symbol| match symbol {
             Symbol::Fresh(i) => sizes.get(*i as usize).cloned().unwrap_or(Dim::Unknown),

@@ -255,11 +255,6 @@ fn express<'b>(
     dtype: DType,
     sources: &FxHashMap<&Symbol, (Expr<'b>, usize)>,
 ) -> Option<Expr<'b>> {
-    let mut symbols = Vec::new();
-    values.iter().for_each(|dim| dim.for_each_symbol(&mut |symbol| symbols.push(symbol.clone())));
-    let read: Vec<_> = symbols.iter().map(|symbol| sources.get(symbol).copied()).collect::<Option<_>>()?;
-    let (operands, axes): (Exprs, _) = read.into_iter().unzip();
-    let local = |symbol: &Symbol| Symbol::Fresh(symbols.iter().take_while(|own| *own != symbol).count() as u32).into();
-    let values = values.iter().map(|dim| dim.substitute(&local)).collect();
-    Some(b.apply(Sizes { axes, values, shape: shape.to_vec(), dtype }, &operands))
+    let (sizes, operands) = Sizes::reading(values, shape, dtype, |symbol| sources.get(symbol).copied())?;
+    Some(b.apply(sizes, &operands))
 }

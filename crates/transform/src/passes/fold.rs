@@ -3,8 +3,6 @@
 //! Shape arithmetic ends as one [`Sizes`] node that reads the axes which define its symbols, and every kind of reshape
 //! as a [`Reshape`] to explicit sizes.
 
-use std::cell::RefCell;
-
 use porcini_ir::{Dim, Graph, Known, Node, NodeId, Symbol, Type, ValueId};
 use porcini_ops::builtin::{DequantizeLinear, If, Reshape, Sizes};
 use porcini_ops::{Builder, Expr, Exprs, Interpreter, Kind, NarrowWeights, Op, OpRegistry, Site, infer_node, one};
@@ -148,20 +146,8 @@ impl Folder<'_> {
 
     /// A node that computes these values, if each of their symbols is the size of an earlier axis.
     fn express(&self, values: &[Dim], shape: &[usize], dtype: DType) -> Option<SizesNode> {
-        let read = RefCell::new(Vec::new());
-        let local = |symbol: &Symbol| {
-            let Some(source) = self.sources.get(symbol) else { return Dim::Unknown };
-            let mut read = read.borrow_mut();
-            let position = read.iter().position(|seen| seen == source).unwrap_or_else(|| {
-                read.push(*source);
-                read.len() - 1
-            });
-            Symbol::Fresh(position as u32).into()
-        };
-        let values: Vec<Dim> = values.iter().map(|value| value.substitute(&local)).collect();
-        let (operands, axes) = read.into_inner().into_iter().map(|(value, axis)| (Some(value), axis)).unzip();
-        (!values.contains(&Dim::Unknown))
-            .then(|| SizesNode(Sizes { axes, values, shape: shape.to_vec(), dtype }, operands))
+        let source = |symbol: &Symbol| self.sources.get(symbol).map(|&(value, axis)| (Some(value), axis));
+        Sizes::reading(values, shape, dtype, source).map(|(sizes, operands)| SizesNode(sizes, operands))
     }
 
     fn note_sources(&mut self, value: ValueId) {
