@@ -7,7 +7,7 @@ import pytest
 from onnx import helper
 
 import porcini
-from models import build, node, value
+from models import build, node, parse, random, value
 
 UNUSUAL = [
     *["bfloat16", "int2", "uint2", "int4", "uint4", "float4_e2m1fn", "float6_e2m3fn", "float6_e3m2fn"],
@@ -50,3 +50,23 @@ def test_strings_in_numpy_files(x, cli):
     np.save("x.npy", x)
     cli.output("run", cli.model(ECHO), "-i", "x.npy", "-o", "out.npz")
     assert np.load("out.npz")["y"].tolist() == WORDS
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        "a = Constant<value_ints = [0, 2]>() t = ReduceMean(x, a)",
+        "t = Conv<group = 3>(x, w)",
+        "t = LayerNormalization<axis = 1>(x, w3)",
+    ],
+    ids=["reduction", "convolution", "norm"],
+)
+def test_a_half_precision_result_that_the_back_end_rewrites_is_read_on(first):
+    header = "(float16[2,3,4,5] x, float16[3,1,1,1] w, float16[5] w3) => (y)"
+    text = f"{header} {{ {first} y = Neg(t) }}"
+    inputs = {"x": random(2, 3, 4, 5), "w": random(3, 1, 1, 1), "w3": random(5)}
+    halves = {name: x.astype(np.float16) for name, x in inputs.items()}
+    wide = porcini.load(parse(text.replace("float16", "float"))).run(
+        {n: x.astype(np.float32) for n, x in halves.items()}
+    )
+    np.testing.assert_allclose(porcini.load(parse(text)).run(halves)["y"], wide["y"], rtol=1e-3, atol=1e-6)

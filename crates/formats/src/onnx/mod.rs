@@ -21,7 +21,7 @@ use porcini_tensor::{Context, FileBytes, Result, ensure, error};
 use prost::Message;
 
 pub(crate) use self::data_files::data_files;
-pub use self::export::write;
+pub use self::export::{write, write_within};
 use self::function::Functions;
 use self::proto::{GraphProto, ModelProto, NodeProto, OperatorSetId};
 use self::scope::Scope;

@@ -2,7 +2,7 @@
 
 use super::matmul::accumulate_product;
 use super::prelude::*;
-use super::window::{Landing, Taps};
+use super::window::Taps;
 use super::{AutoPad, Window};
 
 family!(primitive: [Conv]);
@@ -50,8 +50,7 @@ impl Conv {
             for (block, sums) in sums.chunks_mut(group_filters * output_len).enumerate() {
                 for (channel, row) in patch.chunks_mut(output_len).enumerate() {
                     let x = &x[(block * depth + channel) * input_len..];
-                    let read = |landing: &Landing| if let Landing::Inside(at) = landing { x[*at] } else { 0.0 };
-                    row.iter_mut().zip(&landings).for_each(|(slot, landing)| *slot = read(landing));
+                    row.iter_mut().zip(&landings).for_each(|(slot, landing)| *slot = landing.map_or(0.0, |at| x[at]));
                 }
                 let weights = &tap_weights[block % self.groups * group_filters * depth..][..group_filters * depth];
                 accumulate_product(weights, &patch, sums, output_len);

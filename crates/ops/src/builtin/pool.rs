@@ -1,12 +1,12 @@
 //! Pooling.
 
 use super::prelude::*;
-use super::window::{Landing, Taps};
+use super::window::Taps;
 use super::{AutoPad, Window};
 
 family!(primitive: [MaxPool, ArgMaxPool, SumPool, AveragePool]);
 
-/// The reference visits every tap, so a window may have only this many.
+/// The most taps in a window.
 const MAX_TAPS: usize = 1 << 24;
 
 macro_rules! pools {
@@ -82,16 +82,12 @@ fn infer(cx: &Infer, window: Window, kernel: &[usize]) -> Result<Type> {
 
 /// Folds the offsets of the elements under each window of each channel.
 fn fold_windows(x: &Tensor, taps: &Taps, start: f64, fold: impl Fn(f64, usize) -> f64) -> Result<Vec<f64>> {
-    let (input_len, kernel_len, output_len) = taps.lens();
+    let (input_len, _, output_len) = taps.lens();
     let mut totals = f64::zeros(x.shape()[0] * x.shape()[1] * output_len)?;
-    totals.fill(start);
-    for landings in (0..kernel_len).map(|tap| taps.landings(tap)) {
-        for (channel, totals) in totals.chunks_mut(output_len).enumerate() {
-            for (total, landing) in totals.iter_mut().zip(&landings) {
-                if let Landing::Inside(at) = landing {
-                    *total = fold(*total, channel * input_len + at);
-                }
-            }
+    for position in 0..output_len {
+        let offsets: Vec<usize> = taps.window(position).0.collect();
+        for (channel, total) in totals[position..].iter_mut().step_by(output_len).enumerate() {
+            *total = offsets.iter().fold(start, |total, at| fold(total, channel * input_len + at));
         }
     }
     Ok(totals)
@@ -130,13 +126,8 @@ impl SumPool {
 
 impl AveragePool {
     fn pool(&self, x: &Tensor, taps: &Taps) -> Result<Vec<f64>> {
-        let (_, kernel_len, output_len) = taps.lens();
-        let mut counts = f64::zeros(output_len)?;
-        for landings in (0..kernel_len).map(|tap| taps.landings(tap)) {
-            let counted =
-                |landing| matches!(landing, Landing::Inside(_)) || (self.count_padding && landing == Landing::Padding);
-            counts.iter_mut().zip(landings).for_each(|(count, landing)| *count += f64::from(counted(landing)));
-        }
+        let count = |(inside, padded): (Offsets, usize)| if self.count_padding { padded } else { inside.len() } as f64;
+        let counts: Vec<f64> = (0..taps.lens().2).map(|position| count(taps.window(position))).collect();
         let mut sums = sum_windows(x, taps)?;
         sums.iter_mut().zip(counts.iter().cycle()).for_each(|(sum, count)| *sum /= count);
         Ok(sums)

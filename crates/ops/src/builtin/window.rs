@@ -1,6 +1,8 @@
 //! The geometry of a sliding window, shared by convolution, pooling and their kernels.
 
-use porcini_tensor::{Shape, strides_of};
+use std::ops::Range;
+
+use porcini_tensor::{Shape, Strides, strides_of};
 
 use super::Transpose;
 use super::prelude::*;
@@ -139,15 +141,13 @@ impl<T> WindowAxis<T> {
     }
 }
 
-/// Where one tap of one window lands.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Landing {
-    /// On the element at this offset of a channel.
-    Inside(usize),
-    /// In the padding.
-    Padding,
-    /// Beyond the padding, as ceil mode allows.
-    Overhang,
+impl WindowAxis<usize> {
+    /// The taps of one window that fall on some positions of the padded axis.
+    fn taps_on(&self, output: usize, positions: Range<usize>) -> Range<usize> {
+        let before =
+            |position: usize| position.saturating_sub(output * self.stride).div_ceil(self.dilation).min(self.kernel);
+        before(positions.start)..before(positions.end)
+    }
 }
 
 /// A window's geometry with every size known.
@@ -159,21 +159,33 @@ impl Taps {
         self.0.iter().fold((1, 1, 1), |(i, k, o), axis| (i * axis.input, k * axis.kernel, o * axis.output))
     }
 
-    /// Where one tap of the kernel lands, for each output position.
-    pub(super) fn landings(&self, tap: usize) -> Vec<Landing> {
+    /// For each output position, the offset in a channel that one tap of the kernel reads, unless that is padding.
+    pub(super) fn landings(&self, tap: usize) -> Vec<Option<usize>> {
         let tap_strides = strides_of(&self.0.iter().map(|axis| axis.kernel).collect::<Shape>());
-        self.0.iter().zip(tap_strides).fold(vec![Landing::Inside(0)], |outer, (axis, tap_stride)| {
+        self.0.iter().zip(tap_strides).fold(vec![Some(0)], |outer, (axis, tap_stride)| {
             let first = tap / tap_stride as usize % axis.kernel * axis.dilation;
-            let land = move |outer: Landing, padded: usize| match (outer, padded.checked_sub(axis.pad_before)) {
-                (Landing::Overhang, _) => Landing::Overhang,
-                (_, Some(at)) if at >= axis.input + axis.pad_after => Landing::Overhang,
-                (Landing::Inside(offset), Some(at)) if at < axis.input => Landing::Inside(offset * axis.input + at),
-                _ => Landing::Padding,
+            let land = move |outer: Option<usize>, output: usize| {
+                let at = (first + output * axis.stride).checked_sub(axis.pad_before).filter(|&at| at < axis.input)?;
+                Some(outer? * axis.input + at)
             };
-            outer
-                .into_iter()
-                .flat_map(|outer| (0..axis.output).map(move |i| land(outer, first + i * axis.stride)))
-                .collect()
+            outer.into_iter().flat_map(|outer| (0..axis.output).map(move |output| land(outer, output))).collect()
         })
+    }
+
+    /// The offsets in a channel that one output position reads, in order, and how many taps it has with the padding's.
+    pub(super) fn window(&self, mut position: usize) -> (Offsets, usize) {
+        let (mut counts, mut steps) = (Shape::from_elem(0, self.0.len()), Strides::from_elem(0, self.0.len()));
+        let (mut start, mut pitch, mut padded) = (0, 1, 1);
+        for (index, axis) in self.0.iter().enumerate().rev() {
+            let (output, end) = (position % axis.output, axis.pad_before + axis.input);
+            let inside = axis.taps_on(output, axis.pad_before..end);
+            if !inside.is_empty() {
+                start += (output * axis.stride + inside.start * axis.dilation - axis.pad_before) * pitch;
+            }
+            (counts[index], steps[index]) = (inside.len(), (axis.dilation * pitch) as isize);
+            padded *= axis.taps_on(output, 0..end + axis.pad_after).len();
+            (position, pitch) = (position / axis.output, pitch * axis.input);
+        }
+        (Offsets::new(start, &counts, &steps), padded)
     }
 }

@@ -40,3 +40,10 @@ fn an_empty_tensor_is_split_into_only_so_many_pieces() {
     assert_eq!(split(3).unwrap()[0].shape(), [3]);
     assert_eq!(split(1 << 28).unwrap_err().kind(), ErrorKind::Limit);
 }
+
+#[test]
+fn a_pool_does_not_visit_its_padding() {
+    let text = "graph(%x: i32[1,1,2]) { %y = MaxPool(%x) {kernel = [500000], pads = [499999, 499999]} return %y }";
+    let outputs = run(&load(text).unwrap(), &[Tensor::new(&[1, 1, 2], &[9, 4]).unwrap()]).unwrap();
+    assert!(outputs[0].ints().unwrap() == [vec![9; 500_000], vec![4]].concat());
+}

@@ -7,7 +7,7 @@ use porcini_ir::{NodeId, ValueId};
 use porcini_ops::builtin::*;
 use porcini_ops::{Kind, Op};
 use porcini_tensor::{DType, Result};
-use rustc_hash::FxHashMap;
+use rustc_hash::FxHashSet;
 
 use crate::Rewriter;
 
@@ -32,9 +32,9 @@ const ARITHMETIC: &[&str] = &[
 /// The operators that move elements, which are widened only to spare a value that is already wide a round trip.
 const MOVING: &[&str] = &[Transpose::NAME, Slice::NAME, Expand::NAME, Concat::NAME, Pad::NAME, Gather::NAME];
 
-/// Remembers the wide form of each result that it has widened.
+/// Remembers the casts that it has put after the results that it widened.
 #[derive(Default)]
-pub(crate) struct Widener(FxHashMap<ValueId, ValueId>);
+pub(crate) struct Widener(FxHashSet<ValueId>);
 
 fn is_narrow(dtype: DType) -> bool {
     matches!(dtype, DType::F16 | DType::BF16)
@@ -48,17 +48,20 @@ impl Widener {
         // An element-wise operator that names its result's type depends on its operand's.
         let computes = ARITHMETIC.contains(&&*node.op) || (kind == Kind::Elementwise && node.attrs.get("to").is_none());
         let moves = kind == Kind::Reshape || MOVING.contains(&&*node.op);
-        (computes || (moves && node.operands().any(|value| self.0.contains_key(&value)))).then_some(())?;
+        // A wide form is looked up afresh, since another rule may have replaced it.
+        let wide_form = |value: ValueId| rw[rw.producer(value).filter(|_| self.0.contains(&value))?].input(0);
+        let wide_forms: Vec<_> = node.inputs.iter().map(|input| input.and_then(wide_form)).collect();
+        (computes || (moves && wide_forms.iter().any(Option::is_some))).then_some(())?;
         let node = node.clone();
         Some(rw.replace(id, |b| {
             let mut operands = b.operands(&node);
-            for operand in operands.iter_mut().filter(|operand| is_narrow(operand.dtype())) {
-                let known = operand.value().and_then(|value| self.0.get(&value));
-                *operand = known.map_or_else(|| operand.cast(DType::F32), |&wide| b.expr(wide));
+            for (index, operand) in operands.iter_mut().enumerate().filter(|(_, operand)| is_narrow(operand.dtype())) {
+                let known = wide_forms.get(index).copied().flatten();
+                *operand = known.map_or_else(|| operand.cast(DType::F32), |wide| b.expr(wide));
             }
             let wide = b.reapply(&node, &operands).first().copied().unwrap_or(operands[0]);
             let narrow = wide.cast(dtype);
-            self.0.extend(narrow.value().zip(wide.value()).filter(|_| is_narrow(dtype)));
+            self.0.extend(narrow.value().filter(|_| is_narrow(dtype) && narrow.value() != wide.value()));
             narrow
         }))
     }

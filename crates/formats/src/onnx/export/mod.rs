@@ -53,10 +53,11 @@ impl Versions {
 
 /// Writes a model as standard ONNX, whole or not at all. Weights that do not fit go to `<path>.data`.
 pub fn write(path: &Path, model: Imported, registry: &OpRegistry) -> Result<()> {
-    export(path, model, registry, file::MAX_MESSAGE_BYTES).at(|| path.display())
+    write_within(path, model, registry, file::MAX_MESSAGE_BYTES).at(|| path.display())
 }
 
-fn export(path: &Path, model: Imported, registry: &OpRegistry, max_bytes: usize) -> Result<()> {
+/// [`write()`], for a file that may take only so many bytes.
+pub fn write_within(path: &Path, model: Imported, registry: &OpRegistry, max_bytes: usize) -> Result<()> {
     const NODE_METADATA_SINCE: i64 = 10;
     let Imported { mut graph, declared_outputs, metadata, .. } = model;
     let mut emitter = Emitter::new(lower::lower(&mut graph, registry)?);
@@ -75,34 +76,4 @@ fn export(path: &Path, model: Imported, registry: &OpRegistry, max_bytes: usize)
         ..ModelProto::default()
     };
     file::write(path, &header, &body, &weights, max_bytes)
-}
-
-#[cfg(test)]
-mod tests {
-    use porcini_ir::Graph;
-    use porcini_tensor::{DType, FileBytes, Tensor};
-
-    use super::*;
-    use crate::{ModelFile, Variant};
-
-    #[test]
-    fn weights_that_do_not_fit_go_beside_the_file() {
-        let (folder, registry, mut graph) = (tempfile::tempdir().unwrap(), OpRegistry::builtin(), Graph::default());
-        let numbers = Vec::from_iter((0..5001).map(|i| f64::from(i % 7)));
-        let weights = [DType::F32, DType::I4, DType::F64].map(|dtype| Tensor::from_numbers(dtype, &[5001], &numbers));
-        for weight in weights.iter().flatten() {
-            let value = graph.add_parameter(weight.dtype().name(), weight.clone());
-            graph.add_output(weight.dtype().numpy_name(), value);
-        }
-        let path = folder.path().join("m.onnx");
-        let write = |graph| export(&path, Imported { graph, ..Imported::default() }, &registry, 4096).unwrap();
-        write(graph.clone());
-        write(graph);
-        assert_eq!(folder.path().read_dir().unwrap().count(), 2);
-
-        assert!(path.metadata().unwrap().len() < 4096 && folder.path().join("m.onnx.data").is_file());
-        let file = ModelFile::with_key(FileBytes::open(&path).unwrap(), Some(&path), None).unwrap();
-        let read = file.import(&registry, &Variant::default()).unwrap().graph;
-        assert!(read.outputs().iter().map(|output| read.constant(output.value).unwrap()).eq(weights.iter().flatten()));
-    }
 }
