@@ -66,7 +66,6 @@ def test_a_half_precision_result_that_the_back_end_rewrites_is_read_on(first):
     text = f"{header} {{ {first} y = Neg(t) }}"
     inputs = {"x": random(2, 3, 4, 5), "w": random(3, 1, 1, 1), "w3": random(5)}
     halves = {name: x.astype(np.float16) for name, x in inputs.items()}
-    wide = porcini.load(parse(text.replace("float16", "float"))).run(
-        {n: x.astype(np.float32) for n, x in halves.items()}
-    )
+    floats = {name: x.astype(np.float32) for name, x in halves.items()}
+    wide = porcini.load(parse(text.replace("float16", "float"))).run(floats)
     np.testing.assert_allclose(porcini.load(parse(text)).run(halves)["y"], wide["y"], rtol=1e-3, atol=1e-6)
