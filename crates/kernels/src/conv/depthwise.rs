@@ -82,12 +82,13 @@ impl Depthwise {
                     finisher,
                     first_row,
                 };
+                // Four lanes are never given groups, as `suits` says, so those copies are left out.
                 // SAFETY: `Conv::run` checked the input and the kernel's size, and each item has its own pixels.
                 unsafe {
                     match self.group {
                         1 => dispatch!(self.isa, V => job.run::<V, 1>(columns.clone())),
-                        2 => dispatch!(self.isa, V => job.run::<V, 2>(columns.clone())),
-                        _ => dispatch!(self.isa, V => job.run::<V, 4>(columns.clone())),
+                        2 => dispatch!(self.isa, V => if const { V::LANES > 4 } { job.run::<V, 2>(columns.clone()) }),
+                        _ => dispatch!(self.isa, V => if const { V::LANES > 4 } { job.run::<V, 4>(columns.clone()) }),
                     }
                     finisher.run_tail(self.isa, first_row + columns.start..first_row + columns.end, 0..self.channels);
                 }

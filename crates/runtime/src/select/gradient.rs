@@ -7,12 +7,16 @@ use super::conv::{Sliding, Unpacked};
 use super::epilogue::Finish;
 use super::prelude::*;
 
+/// Without these kernels, a saved gradient still runs, by its operators' formulas.
+const ARE_BUILT: bool = cfg!(feature = "gradient-kernels");
+
 /// Whether one of these composites will have a kernel once its channels are last.
 pub(super) fn has_kernel(graph: &Graph, node: &Node) -> bool {
     let is_plain = |value| {
         graph.ty(value).dtype == DType::F32 && graph.ty(value).rank().is_some_and(|rank| (3..=5).contains(&rank))
     };
-    [ConvInputGradient::NAME, ConvWeightGradient::NAME, MaxPoolGradient::NAME].contains(&&*node.op)
+    ARE_BUILT
+        && [ConvInputGradient::NAME, ConvWeightGradient::NAME, MaxPoolGradient::NAME].contains(&&*node.op)
         && node.operands().take(2).all(is_plain)
 }
 
@@ -31,7 +35,7 @@ fn as_dims(sizes: &[usize]) -> Vec<Dim> {
 
 /// The window and the groups of a gradient that takes an epilogue. A product has no window.
 fn hosted(selector: &Selector, id: NodeId) -> Option<(Vec<WindowAxis>, usize)> {
-    let node = &selector.graph[id];
+    let node = ARE_BUILT.then(|| &selector.graph[id])?;
     let [a, b] = [node.input(0)?, node.input(1)?];
     if let Some(op) = MatMul::of(node) {
         let are_matrices = [a, b].iter().all(|&x| selector.dims(x).len() == 2);
@@ -54,6 +58,7 @@ pub(super) fn is_host(selector: &Selector, id: NodeId) -> bool {
 }
 
 pub(super) fn select(selector: &mut Selector, id: NodeId, finish: Finish) -> Option<Box<dyn Kernel>> {
+    ARE_BUILT.then_some(())?;
     let ((axes, groups), node) = (hosted(selector, id)?, &selector.graph[id]);
     let (sliding, other) = (Sliding::new(selector, node.input(0)?, &axes), node.input(1)?);
     match ConvInputGradient::of(node) {
@@ -158,7 +163,7 @@ impl Kernel for ByWeight {
 }
 
 pub(super) fn max_pool(selector: &mut Selector, id: NodeId) -> Option<Box<dyn Kernel>> {
-    let node = &selector.graph[id];
+    let node = ARE_BUILT.then(|| &selector.graph[id])?;
     let (op, x, dy) =
         (MaxPoolGradient::of(node).filter(|_| has_kernel(selector.graph, node))?, node.input(0)?, node.input(1)?);
     let axes = forward_axes(selector, op.window(), [x, dy], &as_dims(&op.kernel))?;
