@@ -25,7 +25,7 @@ pub struct Recycler(Arc<Mutex<Option<Buffer>>>);
 
 impl Recycler {
     /// Below this, the allocator is as quick.
-    const MIN_LEN: usize = 16 << 10;
+    const MIN_LEN: usize = 4 << 10;
 
     /// `len` bytes, which are zeros or what an earlier one of its buffers held.
     pub fn buffer(&self, len: usize) -> Result<Buffer> {

@@ -52,8 +52,20 @@ impl Addressing<'_> {
     ) -> Result<(), IndexOutOfRange> {
         let (x, out, first) = (x.as_chunks::<4>().0, out.as_chunks_mut::<4>().0, places.start);
         for (start, step, line) in self.lines(places) {
-            for (at, (out, &index)) in out[line.start - first..].iter_mut().zip(&indices[line]).enumerate() {
-                *out = x[start + at * step + position(index, size)? * stride];
+            let picks = out[line.start - first..].iter_mut().zip(&indices[line]);
+            if (step, stride) == (0, 1) {
+                // One comparison serves for the index and for the slice, unless the index counts from the end.
+                let row = &x[start..][..size];
+                for (out, &index) in picks {
+                    *out = match usize::try_from(index as u64).ok().and_then(|at| row.get(at)) {
+                        Some(&element) => element,
+                        None => row[position(index, size)?],
+                    };
+                }
+            } else {
+                for (at, (out, &index)) in picks.enumerate() {
+                    *out = x[start + at * step + position(index, size)? * stride];
+                }
             }
         }
         Ok(())

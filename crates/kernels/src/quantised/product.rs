@@ -54,7 +54,7 @@ impl IntegerProduct {
                     }
                 }
             }
-            Packer::pack(form, weights, width)
+            Packer::pack(cx.isa(), form, weights, width)
         };
         let cost = |form: Form| {
             let sample = pack(form, groups * panels.count() / 2).panel;

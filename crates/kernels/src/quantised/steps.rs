@@ -8,7 +8,7 @@
 
 use super::form::Form;
 use crate::simd::MAX_LANES;
-use crate::{AlignedBuffer, Context};
+use crate::{AlignedBuffer, Context, Isa};
 
 /// The bytes of a word.
 pub(super) const WORD: usize = 4;
@@ -72,7 +72,15 @@ pub(super) struct Packer {
 
 impl Packer {
     /// Packs weights that are laid out as `[word, column, input within the word]`.
-    pub(super) fn pack(form: Form, mut weights: Vec<i16>, width: usize) -> Self {
+    pub(super) fn pack(isa: Isa, form: Form, weights: Vec<i16>, width: usize) -> Self {
+        isa.vectorising(
+            #[inline(always)]
+            || Self::pack_words(form, weights, width),
+        )
+    }
+
+    #[inline(always)]
+    fn pack_words(form: Form, mut weights: Vec<i16>, width: usize) -> Self {
         let [sizes, negatives] = [0; 2].map(|zero| vec![zero; 2 * width]);
         let mut this = Self { largest: form.largest_in_run(), sizes, negatives, ..Self::default() };
         this.panel.totals = [0; 2].map(|zero| vec![zero; width]);
@@ -81,8 +89,9 @@ impl Packer {
         let (step, limit) =
             (&mut step[..2 * width], this.largest.map_or(256, |largest| 32768 / i32::from(largest)) as i16);
         for (word, rest) in weights.chunks_exact_mut(width * form.per_word()).enumerate() {
-            for (total, weights) in this.panel.totals[0].iter_mut().zip(rest.chunks_exact(form.per_word())) {
-                *total = total.wrapping_add(weights.iter().sum::<i16>().into());
+            match form.per_word() {
+                2 => add_columns::<2>(&mut this.panel.totals[0], rest),
+                _ => add_columns::<4>(&mut this.panel.totals[0], rest),
             }
             loop {
                 this.panel.reads.push((word * WORD) as u32);
@@ -106,6 +115,7 @@ impl Packer {
     }
 
     /// Adds a step to the run, or to a new one if it does not fit.
+    #[inline(always)]
     fn extend_run(&mut self, step: &[[i16; 2]]) {
         let Some(largest) = self.largest else { return };
         let size = self.sizes.iter().zip(step).map(|(size, [a, b])| size + a.abs() + b.abs()).fold(0, i16::max);
@@ -134,6 +144,14 @@ impl Packer {
         self.panel.runs.push(steps);
         self.sizes.fill(0);
         self.negatives.fill(0);
+    }
+}
+
+/// Adds each column's `N` weights to its total.
+#[inline(always)]
+fn add_columns<const N: usize>(totals: &mut [i32], weights: &[i16]) {
+    for (total, weights) in totals.iter_mut().zip(weights.as_chunks::<N>().0) {
+        *total = total.wrapping_add(weights.iter().sum::<i16>().into());
     }
 }
 
