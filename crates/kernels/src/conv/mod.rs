@@ -59,6 +59,16 @@ impl ConvUse {
         once_for: None,
     };
 
+    /// The output's sizes. Networks widen as their maps shrink, which is all there is to go on for one that is not known.
+    pub(crate) fn expected_output(&self, shape: ConvShape) -> [usize; 2] {
+        let (inputs, outputs) = (shape.in_channels, shape.out_channels);
+        let guess = match shape.kernel.len() {
+            1 => [1, (32768 / inputs.max(outputs)).max(32)],
+            _ => [(8192 / inputs.min(outputs)).max(8); 2],
+        };
+        [0, 1].map(|axis| self.output[axis].unwrap_or(guess[axis]))
+    }
+
     /// One run over this window.
     pub(crate) fn once(shape: ConvShape, window: &Window, exactness: Exactness) -> Self {
         let [depth, height, width] = window.axes;

@@ -50,6 +50,8 @@ impl Batches<'_> {
 #[derive(Clone, Copy)]
 pub(crate) enum Words<'a> {
     Floats,
+    /// Pairs of `i16`, whose sums are stored as they are.
+    Pairs,
     /// Pairs of `i16`, whose sums are multiplied by a factor for each row, and by one for each column of the output.
     /// Batches, or all rows, may share the former. The latter have a vector's room to spare.
     Scaled {

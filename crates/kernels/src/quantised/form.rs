@@ -4,8 +4,8 @@
 //! several ways around that, and which is quickest depends on the weights.
 
 use super::Quantised;
-use crate::Isa;
 use crate::simd::has_fused_products;
+use crate::{ConvUse, Isa};
 
 /// How a product's operands are laid out and multiplied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,9 +30,11 @@ pub(super) enum Form {
 /// The largest byte whose products with two weights always fit an `i16`.
 pub(super) const CAP: u8 = 128;
 
-/// What is known, when weights are packed, of the inputs that they will meet. It only guides the choice of kernel.
-#[derive(Clone, Copy, Debug, Default)]
+/// What is known, when weights are packed, of the inputs that they will meet.
+#[derive(Clone, Copy, Debug)]
 pub struct IntegerUse {
+    /// The windows, whose promises must be kept. The rest only guides the choice of kernel.
+    pub conv: ConvUse,
     /// Whether the zero point is about the lowest byte.
     pub is_rectified: bool,
     /// Whether the result has a single row.
@@ -48,6 +50,11 @@ impl Form {
             Isa::Avx2 if !has_fused_products() => &[Self::Pairs, Self::Halves, Self::Runs, Self::CappedRuns],
             _ => &[Self::Quads],
         }
+    }
+
+    /// Whether an instruction set multiplies bytes not much faster than it does `i16`s.
+    pub(super) fn lacks_quads(isa: Isa) -> bool {
+        !matches!(Self::all(isa)[0], Self::Quads | Self::SignedQuads)
     }
 
     /// The bits to flip in an input to give the bytes that this form reads, and their zero point.

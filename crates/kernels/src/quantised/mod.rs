@@ -2,6 +2,7 @@
 //!
 //! From the inside out: [`steps`] packs weights and [`patches`] gathers bytes, both in some [`form`]; [`tile`] multiplies
 //! them; [`product`] shares the tiles out; and [`output`] finishes the sums, which are the same on every CPU.
+//! [`depthwise`] and [`winograd`] reach those sums in other ways.
 
 mod blocks;
 mod bytewise;
@@ -12,6 +13,7 @@ mod patches;
 mod product;
 mod steps;
 mod tile;
+mod winograd;
 
 pub use self::blocks::{BlockDense, BlockShape};
 pub use self::bytewise::{ByteSum, look_up, quantise};
@@ -21,6 +23,7 @@ pub use self::form::IntegerUse;
 use self::output::Sink;
 pub use self::output::{IntegerOutput, Requantise, Rescaling};
 use self::product::IntegerProduct;
+use self::winograd::IntegerWinograd;
 use crate::simd::*;
 use crate::{Context, ConvShape, Window};
 
@@ -62,6 +65,21 @@ pub struct IntegerConv {
 enum Method {
     Product(IntegerProduct),
     Depthwise(IntegerDepthwise),
+    Winograd(IntegerWinograd),
+}
+
+impl Method {
+    fn direct(
+        cx: &Context,
+        shape: ConvShape,
+        choice: (&[Form], IntegerUse),
+        weight: impl Fn(usize, usize, usize) -> i16 + Sync,
+    ) -> Self {
+        match IntegerDepthwise::suits(shape) {
+            true => Self::Depthwise(IntegerDepthwise::new(shape, weight)),
+            false => Self::Product(IntegerProduct::new(cx, shape, choice, weight)),
+        }
+    }
 }
 
 impl IntegerConv {
@@ -73,7 +91,12 @@ impl IntegerConv {
         usage: IntegerUse,
         weight: impl Fn(usize, usize, usize) -> i16 + Sync,
     ) -> Self {
-        Self::in_any_of(cx, shape, (Form::all(cx.isa()), usage), weight)
+        let transforms = Form::lacks_quads(cx.isa()) && IntegerWinograd::repays(shape, usage);
+        let method = match transforms.then(|| IntegerWinograd::new(cx, shape, usage, &weight)).flatten() {
+            Some(winograd) => Method::Winograd(winograd),
+            None => Method::direct(cx, shape, (Form::all(cx.isa()), usage), weight),
+        };
+        Self { in_channels: shape.in_channels, out_channels: shape.out_channels, method }
     }
 
     /// The weights in each form that can take them.
@@ -81,31 +104,28 @@ impl IntegerConv {
     pub(crate) fn in_each_form(
         cx: &Context,
         shape: ConvShape,
+        has_unit_strides: bool,
         weight: impl Fn(usize, usize, usize) -> i16 + Sync,
     ) -> Vec<Self> {
-        let usage = IntegerUse { is_rectified: true, is_one_row: false };
+        let conv = crate::ConvUse { has_unit_strides, ..crate::ConvUse::DIRECT };
+        let usage = IntegerUse { conv, is_rectified: true, is_one_row: false };
         // The second choice is dearer than any other, and takes any weights.
         let forms =
             Form::all(cx.isa()).iter().map(|&form| [form, if form == Form::CappedRuns { Form::Halves } else { form }]);
-        forms.map(|forms| Self::in_any_of(cx, shape, (&forms, usage), &weight)).collect()
-    }
-
-    fn in_any_of(
-        cx: &Context,
-        shape: ConvShape,
-        choice: (&[Form], IntegerUse),
-        weight: impl Fn(usize, usize, usize) -> i16 + Sync,
-    ) -> Self {
-        let method = match IntegerDepthwise::suits(shape) {
-            true => Method::Depthwise(IntegerDepthwise::new(shape, weight)),
-            false => Method::Product(IntegerProduct::new(cx, shape, choice, weight)),
-        };
-        Self { in_channels: shape.in_channels, out_channels: shape.out_channels, method }
+        let direct = forms.map(|forms| Method::direct(cx, shape, (&forms, usage), &weight));
+        let methods = direct.chain(IntegerWinograd::new(cx, shape, usage, &weight).map(Method::Winograd));
+        methods
+            .map(|method| Self { in_channels: shape.in_channels, out_channels: shape.out_channels, method })
+            .collect()
     }
 
     /// The kernel that was chosen, for profiles.
     pub fn method(&self) -> &'static str {
-        if matches!(self.method, Method::Product(_)) { "product i8" } else { "depthwise i8" }
+        match self.method {
+            Method::Product(_) => "product i8",
+            Method::Depthwise(_) => "depthwise i8",
+            Method::Winograd(_) => "winograd i8",
+        }
     }
 
     /// The memory that the packed weights take.
@@ -113,6 +133,7 @@ impl IntegerConv {
         match &self.method {
             Method::Product(product) => product.bytes(),
             Method::Depthwise(depthwise) => depthwise.bytes(),
+            Method::Winograd(winograd) => winograd.bytes(),
         }
     }
 
@@ -121,6 +142,7 @@ impl IntegerConv {
         match &self.method {
             Method::Product(product) => product.scratch_bytes(window, threads),
             Method::Depthwise(depthwise) => depthwise.scratch_bytes(window, threads),
+            Method::Winograd(winograd) => winograd.scratch_bytes(window, threads),
         }
     }
 
@@ -133,6 +155,7 @@ impl IntegerConv {
             _ if shape.contains(&0) => {}
             Method::Product(product) => product.run(cx, window, x, &sink),
             Method::Depthwise(depthwise) => depthwise.run(cx, window, x, &sink),
+            Method::Winograd(winograd) => winograd.run(cx, window, x, &sink),
         }
     }
 }

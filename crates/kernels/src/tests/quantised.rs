@@ -51,6 +51,63 @@ fn requantised(Requantise { rescaling, zero, bounds }: &Requantise, sum: i32, co
     (steps + i64::from(*zero)).clamp(bounds[0].into(), bounds[1].into()) as u8
 }
 
+/// Checks each kernel that can take the layer, with each kind of output, and gives their names.
+fn check_convolution(
+    rng: &mut Rng,
+    machines: &[Machine],
+    [groups, inputs, outputs]: [usize; 3],
+    (batch, axes): (usize, &[WindowAxis]),
+    weights: &[i16],
+) -> Vec<&'static str> {
+    let kernel: Vec<_> = axes.iter().map(|axis| axis.kernel).collect();
+    let shape = ConvShape { in_channels: groups * inputs, out_channels: groups * outputs, groups, kernel: &kernel };
+    let (taps, count, columns) = (taps(batch, axes), kernel.iter().product::<usize>(), shape.out_channels);
+    let bytes = extreme_bytes(rng, batch * shape.in_channels * axes.iter().map(|axis| axis.input).product::<usize>());
+    let is_signed = rng.bool();
+    let x = Quantised { bytes: &bytes, is_signed, zero: number(rng.u8(..), is_signed) as i16 };
+    let centred: Vec<_> = bytes.iter().map(|&byte| (number(byte, is_signed) - i32::from(x.zero)) as f32).collect();
+    let floats: Vec<f32> = weights.iter().map(|&weight| weight.into()).collect();
+    let sum = |at: usize| convolved(shape, &taps[at / columns], &centred, &floats, at % columns) as i32;
+    let expected: Vec<i32> = (0..taps.len() * columns).map(sum).collect();
+
+    let typical = expected.iter().map(|sum| sum.abs()).max().unwrap_or(0).max(1) as f32;
+    let (case, requantise) = (EpilogueCase::new(rng, [taps.len(), columns]), random_requantise(rng, columns, typical));
+    let factors: Vec<f32> = (0..pick(rng, &[1, columns])).map(|_| rng.f32() / typical).collect();
+    let finished =
+        case.expected(|pixel, o| f64::from(expected[pixel * columns + o]) * f64::from(factors[o % factors.len()]));
+    let narrowed: Vec<u8> =
+        expected.iter().enumerate().map(|(at, &sum)| requantised(&requantise, sum, at % columns)).collect();
+    let weight = |o: usize, i: usize, t: usize| weights[(o * inputs + i) * count + t];
+    let has_unit_strides = axes.iter().all(|axis| axis.stride == 1);
+    let in_each_form = |machine| {
+        std::iter::repeat(machine).zip(IntegerConv::in_each_form(
+            &Machine::cx(machine),
+            shape,
+            has_unit_strides,
+            weight,
+        ))
+    };
+    let mut methods = Vec::new();
+    for (machine, conv) in machines.iter().flat_map(in_each_form) {
+        methods.push(conv.method());
+        let window = Window::new(batch, axes);
+        let run = |out: IntegerOutput| {
+            let scratch = conv.scratch_bytes(&window, machine.pool.threads());
+            machine.with_scratch(scratch, |cx| conv.run(cx, &window, x, out));
+        };
+        let (mut sums, mut fused, mut apart) =
+            (vec![-1; expected.len()], vec![9; expected.len()], vec![9; expected.len()]);
+        run(IntegerOutput::Sums(&mut sums));
+        assert!(sums == expected, "{}: {shape:?} {axes:?}", machine.isa);
+        run(IntegerOutput::Bytes(&requantise, &mut fused));
+        requantise.run(&machine.cx(), &sums, &mut apart);
+        assert!(fused == narrowed && apart == narrowed, "{}: {shape:?} {requantise:?}", machine.isa);
+        let out = case.run(|epilogue, out| run(IntegerOutput::Floats(&factors, epilogue, out)));
+        machine.assert_close(&out, &finished, 1e-5, shape);
+    }
+    methods
+}
+
 #[test]
 fn integer_convolutions_are_exact() {
     let shapes =
@@ -58,46 +115,52 @@ fn integer_convolutions_are_exact() {
     for_each_seed(200, |rng, machines| {
         let (groups, inputs, outputs) = pick(rng, &shapes);
         let (batch, axes) = (pick(rng, &[0, 1, 1, 2]), random_axes(rng, false));
-        let kernel: Vec<_> = axes.iter().map(|axis| axis.kernel).collect();
-        let shape = ConvShape { in_channels: groups * inputs, out_channels: groups * outputs, groups, kernel: &kernel };
-        let (taps, count, columns) = (taps(batch, &axes), kernel.iter().product::<usize>(), shape.out_channels);
-        let bytes =
-            extreme_bytes(rng, batch * shape.in_channels * axes.iter().map(|axis| axis.input).product::<usize>());
-        let is_signed = rng.bool();
-        let x = Quantised { bytes: &bytes, is_signed, zero: number(rng.u8(..), is_signed) as i16 };
         let (low, high) = pick(rng, &[(-255, 255), (-128, 127), (-30, 30), (60, 65), (-128, -128), (0, 0), (-9, 1)]);
-        let weights: Vec<i16> = (0..columns * inputs * count).map(|_| rng.i16(low..=high)).collect();
-        let centred: Vec<_> = bytes.iter().map(|&byte| (number(byte, is_signed) - i32::from(x.zero)) as f32).collect();
-        let floats: Vec<f32> = weights.iter().map(|&weight| weight.into()).collect();
-        let sum = |at: usize| convolved(shape, &taps[at / columns], &centred, &floats, at % columns) as i32;
-        let expected: Vec<i32> = (0..taps.len() * columns).map(sum).collect();
+        let len = groups * outputs * inputs * axes.iter().map(|axis| axis.kernel).product::<usize>();
+        let weights: Vec<i16> = (0..len).map(|_| rng.i16(low..=high)).collect();
+        check_convolution(rng, machines, [groups, inputs, outputs], (batch, &axes), &weights);
+    });
+}
 
-        let typical = expected.iter().map(|sum| sum.abs()).max().unwrap_or(0).max(1) as f32;
-        let (case, requantise) =
-            (EpilogueCase::new(rng, [taps.len(), columns]), random_requantise(rng, columns, typical));
-        let factors: Vec<f32> = (0..pick(rng, &[1, columns])).map(|_| rng.f32() / typical).collect();
-        let finished =
-            case.expected(|pixel, o| f64::from(expected[pixel * columns + o]) * f64::from(factors[o % factors.len()]));
-        let narrowed: Vec<u8> =
-            expected.iter().enumerate().map(|(at, &sum)| requantised(&requantise, sum, at % columns)).collect();
-        let weight = |o: usize, i: usize, t: usize| weights[(o * inputs + i) * count + t];
-        let in_each_form =
-            |machine| std::iter::repeat(machine).zip(IntegerConv::in_each_form(&Machine::cx(machine), shape, weight));
-        for (machine, conv) in machines.iter().flat_map(in_each_form) {
-            let window = Window::new(batch, &axes);
-            let run = |out: IntegerOutput| {
-                let scratch = conv.scratch_bytes(&window, machine.pool.threads());
-                machine.with_scratch(scratch, |cx| conv.run(cx, &window, x, out));
-            };
-            let (mut sums, mut fused, mut apart) =
-                (vec![-1; expected.len()], vec![9; expected.len()], vec![9; expected.len()]);
-            run(IntegerOutput::Sums(&mut sums));
-            assert!(sums == expected, "{}: {shape:?} {axes:?}", machine.isa);
-            run(IntegerOutput::Bytes(&requantise, &mut fused));
-            requantise.run(&machine.cx(), &sums, &mut apart);
-            assert!(fused == narrowed && apart == narrowed, "{}: {shape:?} {requantise:?}", machine.isa);
-            let out = case.run(|epilogue, out| run(IntegerOutput::Floats(&factors, epilogue, out)));
-            machine.assert_close(&out, &finished, 1e-5, shape);
+fn three_taps(input: usize, dilation: usize, [pad_before, pad_after]: [usize; 2]) -> WindowAxis {
+    let output = (input + pad_before + pad_after).saturating_sub(2 * dilation);
+    WindowAxis { input, output, kernel: 3, stride: 1, dilation, pad_before, pad_after }
+}
+
+#[test]
+fn integer_winograd_is_exact() {
+    for_each_seed(30, |rng, machines| {
+        let (inputs, outputs) = pick(rng, &[(16, 16), (17, 3), (39, 21), (32, 70)]);
+        let axes = [0; 2].map(|_| three_taps(rng.usize(..22), pick(rng, &[1, 1, 2]), [rng.usize(..4), rng.usize(..4)]));
+        let options = pick(rng, &[&[-255, 255][..], &[255], &[-128, -3, 0, 41, 127]]);
+        let (weights, batch): (Vec<i16>, _) =
+            ((0..9 * inputs * outputs).map(|_| pick(rng, options)).collect(), rng.usize(..4));
+        assert!(
+            check_convolution(rng, machines, [1, inputs, outputs], (batch, &axes), &weights).contains(&"winograd i8")
+        );
+    });
+}
+
+#[test]
+fn integer_winograd_takes_only_sums_that_fit() {
+    let (kernel, axes) = ([3, 3], [three_taps(6, 1, [0, 0]); 2]);
+    let shape = ConvShape { in_channels: 2400, out_channels: 1, groups: 1, kernel: &kernel };
+    for_each_seed(1, |_, machines| {
+        for (total, is_taken) in [(131_586, true), (131_587, false)] {
+            // The total is spread evenly, and every input is as far from the zero point as can be.
+            let (count, bytes) = (9 * shape.in_channels, vec![255; 36 * shape.in_channels]);
+            let weight = |_, input, tap| (total / count + usize::from(input * 9 + tap < total % count)) as i16;
+            for machine in machines {
+                let (window, convs) =
+                    (Window::new(1, &axes), IntegerConv::in_each_form(&machine.cx(), shape, true, weight));
+                assert_eq!(convs.iter().any(|conv| conv.method() == "winograd i8"), is_taken);
+                for conv in convs {
+                    let (mut sums, x) = ([0; 16], Quantised { bytes: &bytes, is_signed: false, zero: 0 });
+                    let scratch = conv.scratch_bytes(&window, machine.pool.threads());
+                    machine.with_scratch(scratch, |cx| conv.run(cx, &window, x, IntegerOutput::Sums(&mut sums)));
+                    assert_eq!(sums, [255 * total as i32; 16], "{}: {}", machine.isa, conv.method());
+                }
+            }
         }
     });
 }

@@ -87,19 +87,23 @@ pub(super) fn is_pointwise(axes: &[WindowAxis]) -> bool {
     axes.iter().all(|axis| axis.kernel.is(1) && axis.stride == 1 && axis.pad_before.is(0) && axis.pad_after.is(0))
 }
 
-/// Packs a convolution's weights, if they are constant.
-pub(super) fn pack(selector: &Selector, id: NodeId) -> Option<Packed<kernels::Conv>> {
-    let node = &selector.graph[id];
-    let (groups, tensor, axes) =
-        (Conv::of(node)?.groups, selector.graph.constant(node.input(1)?)?, conv_geometry(selector, node)?);
+pub(super) fn conv_use(axes: &[WindowAxis]) -> ConvUse {
     let last_two = [2, 1].map(|back| axes.len().checked_sub(back).map(|axis| &axes[axis]));
-    let usage = ConvUse {
+    ConvUse {
         has_unit_strides: axes.len() <= 2 && axes.iter().all(|axis| axis.stride == 1),
         is_unpadded: axes.iter().all(|axis| axis.pad_before.is(0) && axis.pad_after.is(0)),
         dilations: last_two.map(|axis| axis.map_or(1, |axis| axis.dilation)),
         output: last_two.map(|axis| axis.map_or(Some(1), |axis| axis.output.size())),
         ..ConvUse::DIRECT
-    };
+    }
+}
+
+/// Packs a convolution's weights, if they are constant.
+pub(super) fn pack(selector: &Selector, id: NodeId) -> Option<Packed<kernels::Conv>> {
+    let node = &selector.graph[id];
+    let (groups, tensor, axes) =
+        (Conv::of(node)?.groups, selector.graph.constant(node.input(1)?)?, conv_geometry(selector, node)?);
+    let usage = conv_use(&axes);
     Some(Packed::new(selector, id, tensor, move |cx, tensor, exactness| {
         kernels::Conv::new(cx, conv_shape(tensor.shape(), groups), tensor.bytes(), &ConvUse { exactness, ..usage })
     }))

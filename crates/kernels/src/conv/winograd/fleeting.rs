@@ -3,8 +3,9 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use super::points::{STREAMED_BYTES, staggered};
 use super::tile::Tiles;
-use super::{STREAMED_BYTES, Scheme, staggered, weights};
+use super::{Scheme, weights};
 use crate::context::SharedMut;
 use crate::gemm::{BLOCK_ROWS, Batches, Finisher, Left, Panels, Product, Words};
 use crate::layout::{even_piece, pieces};
@@ -30,7 +31,7 @@ pub(in crate::conv) fn convolve(
     let plain = weights::Plain::new(&cx.for_one_call(), filters, scheme);
     let (zeros, width) = (vec![0.0; in_channels], plain.panels().width);
     let tiles = Tiles::new(scheme, window, &zeros, [in_channels, out_channels]);
-    let (pitch, at_once) = (staggered(scheme.chunks() * in_channels), even_piece(tiles.count(), BLOCK_ROWS));
+    let (pitch, at_once) = (staggered(scheme.chunks() * in_channels), even_piece(tiles.cover.count(), BLOCK_ROWS));
     let (tile_pitch, product_pitch) = (staggered(points * pitch), staggered(points * width));
     // An odd depth spreads the points over the cache's sets.
     let depth = even_piece(in_channels, WEIGHT_FLOATS / (points * width)) | 1;
@@ -38,7 +39,7 @@ pub(in crate::conv) fn convolve(
     let (mut inputs, mut scratch) = (cx.borrow(at_once * tile_pitch), cx.borrow(cx.threads() * own_len));
     let (scratch, is_finite) = (SharedMut::new(scratch.floats_mut()), AtomicBool::new(true));
 
-    for block in pieces(0..tiles.count(), at_once) {
+    for block in pieces(0..tiles.cover.count(), at_once) {
         let inputs = &mut inputs.floats_mut()[..block.len() * tile_pitch];
         cx.for_each_part(inputs, tile_pitch, 2 * tile_pitch, |own, rows| {
             for (tile, row) in own.zip(rows.chunks_exact_mut(tile_pitch)) {

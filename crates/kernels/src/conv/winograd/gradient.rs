@@ -4,9 +4,11 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use super::grid::{self, Placing};
+use super::Scheme;
+use super::cover::Placing;
+use super::grid;
+use super::points::staggered;
 use super::tile::Tiles;
-use super::{Scheme, staggered};
 use crate::context::SharedMut;
 use crate::gemm::{Addend, Batches, Destination, Finisher, Left, Panels, Product, TILE_ROWS, Unpacked, Words};
 use crate::isa::dispatch;
@@ -34,14 +36,14 @@ pub(crate) fn weight_gradient(
     let tiles = Tiles::new(scheme, window, &zeros, [inputs, outputs]);
     let [pitch, right_pitch] = [scheme.chunks() * inputs, outputs].map(staggered);
     let tile_pitch = staggered(points * (pitch + right_pitch));
-    let at_once = even_piece(tiles.count(), (BLOCK_FLOATS / tile_pitch).max(MIN_TILES));
+    let at_once = even_piece(tiles.cover.count(), (BLOCK_FLOATS / tile_pitch).max(MIN_TILES));
     let (band_len, sums_len) = (points * at_once * COLUMNS, ROWS * staggered(points * COLUMNS));
     let lens = [at_once * tile_pitch, outputs.div_ceil(COLUMNS) * band_len, cx.threads() * sums_len];
     let mut loans = lens.map(|len| cx.borrow(len));
     let [transformed, packed, sums] = loans.each_mut().map(|loan| loan.floats_mut());
     let (sums, is_finite) = (SharedMut::new(sums), AtomicBool::new(true));
 
-    for block in pieces(0..tiles.count(), at_once) {
+    for block in pieces(0..tiles.cover.count(), at_once) {
         let transformed = &mut transformed[..block.len() * tile_pitch];
         cx.for_each_part(transformed, tile_pitch, 2 * tile_pitch, |own, rows| {
             for (tile, row) in own.zip(rows.chunks_exact_mut(tile_pitch)) {
@@ -79,7 +81,7 @@ pub(crate) fn weight_gradient(
                         is_finite.store(false, Ordering::Relaxed);
                     }
                 }
-                for tap in 0..if block.end == tiles.count() { window.taps() } else { 0 } {
+                for tap in 0..if block.end == tiles.cover.count() { window.taps() } else { 0 } {
                     finisher.finish_in_place(cx.isa(), tap * inputs + rows.start..tap * inputs + rows.end);
                 }
             }

@@ -1,6 +1,7 @@
 //! Both axes of the transforms between the points and a small grid, which is a tile's outputs or a chunk's taps.
 
 use super::Scheme;
+use super::cover::Placing;
 use super::transform::{self, MAX_SIZE, with_size};
 use crate::gemm::Destination;
 use crate::simd::*;
@@ -35,14 +36,6 @@ pub(super) unsafe fn to_points<V: Vector>(
             with_size!(across, SIZE => transform::factors::<V, SIZE>(&from[..counts[outer]], to, step, len));
         }
     }
-}
-
-/// Where a grid goes. Along each axis it has `counts`, of which the first `kept` are stored, `steps` rows apart.
-#[derive(Clone, Copy)]
-pub(super) struct Placing {
-    pub(super) counts: [usize; 2],
-    pub(super) kept: [usize; 2],
-    pub(super) steps: [usize; 2],
 }
 
 /// Takes points of `len` channels, which start at `from` and lie `pitch` apart, to a grid, and spoils them. Gives a

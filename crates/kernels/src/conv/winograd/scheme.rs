@@ -59,6 +59,9 @@ pub(crate) struct Scheme {
 }
 
 impl Scheme {
+    /// Four outputs of three taps along each axis, in 16 bits.
+    pub(crate) const FOUR_BY_THREE: Self = Self { axes: [Tiling { size: 6, taps: 3, chunks: 1 }; 2], is_narrow: true };
+
     pub(super) fn points(&self) -> usize {
         self.axes[0].size * self.axes[1].size
     }
@@ -92,12 +95,7 @@ impl Scheme {
         let (inputs, outputs) = (shape.in_channels, shape.out_channels);
         let suits = usage.exactness != Exactness::Direct && usage.has_unit_strides && shape.groups == 1 && depth == 1;
         (suits && inputs.min(outputs) >= 8 && height.max(width) <= 32).then_some(())?;
-        // Networks widen as their maps shrink, which is all there is to go on for a size that is not known.
-        let guess = |axis: usize| match shape.kernel.len() {
-            1 => [1, (32768 / inputs.max(outputs)).max(32)][axis],
-            _ => (8192 / inputs.min(outputs)).max(8),
-        };
-        let len = |axis: usize| usage.output[axis].unwrap_or_else(|| guess(axis));
+        let len = |axis: usize| usage.expected_output(shape)[axis];
         let images = usage.once_for.unwrap_or(1);
         let product = |rows: usize, depth: usize, is_narrow: bool| {
             let weights = (depth * outputs) as f64;

@@ -1,10 +1,10 @@
 //! Exact products of 8-bit integers by constant weights. A dense layer is a convolution with one tap.
 
-use porcini_kernels::{ConvShape, IntegerConv, IntegerOutput, IntegerUse, Quantised, Requantise, RowsMut};
+use porcini_kernels::{ConvShape, ConvUse, IntegerConv, IntegerOutput, IntegerUse, Quantised, Requantise, RowsMut};
 use porcini_ops::builtin::{ConvInteger, MatMulInteger, WindowAxis};
 use porcini_tensor::Tensor;
 
-use super::super::conv::{Sliding, conv_shape, geometry};
+use super::super::conv::{Sliding, conv_shape, conv_use, geometry};
 use super::super::epilogue::Finish;
 use super::super::prelude::*;
 
@@ -62,13 +62,14 @@ pub(in super::super) fn select(selector: &mut Selector, id: NodeId, ending: Endi
     let lowest = selector.ty(x).dtype.int_range().map_or(0, |range| *range.start());
     let zero = node.input(2).map_or(Some(0), |zero| selector.graph.constant(zero)?.item::<i128>().ok());
     let usage = IntegerUse {
+        conv: ConvUse::DIRECT,
         is_rectified: zero.is_some_and(|zero| zero - lowest <= RECTIFIED_ZERO),
         is_one_row: selector.ty(selector.result(id)).count().is(zeros.len() as i64),
     };
     let (packed, input) = match ConvInteger::of(node) {
         Some(conv) => {
             let axes = axes(selector, node, &conv)?;
-            let taps = depth / weight.shape()[1];
+            let (taps, usage) = (depth / weight.shape()[1], IntegerUse { conv: conv_use(&axes), ..usage });
             let element = |output, input, tap| centred(output * depth + input * taps + tap, output);
             (
                 IntegerConv::new(&cx, conv_shape(weight.shape(), conv.groups), usage, element),
