@@ -54,7 +54,7 @@ def convert_to_porcini(source: Path, scratch: Path) -> Path:
 
 def load_onnxruntime(onnxruntime: ModuleType, path: Path, threads: int) -> Run:
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
+    options.log_severity_level, options.intra_op_num_threads = 3, threads
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return lambda inputs: list(session.run(None, inputs))
 

@@ -1,5 +1,7 @@
 """Models that ONNX Runtime's tools quantised reach the integer kernels, and give what their operators mean."""
 
+import platform
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -109,6 +111,20 @@ def test_dynamic(tmp_path):
     loaded = porcini.load(model)
     assert kernels(loaded, inputs)[-1] == "product i8"
     assert_close(loaded.run(inputs), unfused(model, inputs))
+
+
+@pytest.mark.parametrize(("size", "dilation"), [((13, 18), 1), (("height", "width"), 1), ((27, 29), 2)])
+def test_winograd_gives_the_same_integers(size, dilation):
+    rng = np.random.default_rng(0)
+    weights = {"w": rng.integers(0, 256, (70, 65, 3, 3), np.uint8), "zero": np.uint8(201), "w_zero": np.uint8(120)}
+    conv = node("ConvInteger", ["x", "w", "zero", "w_zero"], ["y"], pads=[1, 0, 2, 1], dilations=[dilation] * 2)
+    model = build([conv], [value("x", [2, 65, *size], "uint8")], [value("y", None, "int32")], weights)
+    inputs = {"x": rng.integers(0, 256, (2, 65, *(side if isinstance(side, int) else 5 for side in size)), np.uint8)}
+    for isa in (None, "portable"):
+        loaded = porcini.load(model, isa=isa)
+        assert_same(loaded.run(inputs)["y"], unfused(model, inputs)["y"])
+    # Arm's portable set may have an instruction for bytes, which is then quicker.
+    assert "winograd i8" in kernels(loaded, inputs) or platform.machine() != "x86_64"
 
 
 def test_the_largest_bytes_never_saturate():
