@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import porcini
-from models import assert_agrees, assert_same, parse, random
+from models import assert_agrees, assert_same, build, node, parse, random, value
 
 X, IMAGE = random(5, 130, 208), random(2, 3, 67, 301)
 
@@ -62,3 +62,13 @@ def test_any_byte_but_zero_is_true(op, then):
     y = porcini.load(model_of(f"t = {op}(x, z) {then}", inputs)).run(inputs)["y"]
     expected = getattr(np, f"logical_{op.lower()}")(x, z).astype(y.dtype)
     assert_same(y.view(np.uint8), expected.view(np.uint8))
+
+
+def test_int32_division_is_exact():
+    rng, edges = np.random.default_rng(0), [-(2**31), 1 - 2**31, -(2**30), -7, -2, -1, 1, 2, 3, 2**31 - 2, 2**31 - 1]
+    a, b = (np.append(edges, rng.integers(1, 2**31, 200) * rng.choice([-1, 1], 200) >> shift | 1) for shift in (0, 20))
+    a = a[:, None]
+    inputs = {"a": a.astype(np.int32), "b": b.astype(np.int32)}
+    types = [value(name, x.shape, "int32") for name, x in inputs.items()]
+    model = porcini.load(build([node("Div", ["a", "b"], ["y"])], types, [value("y", None, "int32")]))
+    assert_same(model.run(inputs)["y"], (np.sign(a * b) * (abs(a) // abs(b))).astype(np.int32))

@@ -138,6 +138,10 @@ macro_rules! wide {
                     IntegerOp::Add => each(out, a, b, Self::wrapping_add),
                     IntegerOp::Sub => each(out, a, b, Self::wrapping_sub),
                     IntegerOp::Mul => each(out, a, b, Self::wrapping_mul),
+                    // Doubles divide such integers exactly, and a vector at a time. The sum's low bits are the integer.
+                    IntegerOp::Div if Self::BITS == 32 => {
+                        each(out, a, b, |a, b| ((a as f64 / b as f64).trunc() + (3u64 << 51) as f64).to_bits() as Self)
+                    }
                     IntegerOp::Div => each(out, a, b, Self::wrapping_div),
                     IntegerOp::Mod => each(out, a, b, |a, b| match a.wrapping_rem(b) {
                         rest if rest != 0 && (rest < 0) != (b < 0) => rest + b,

@@ -20,6 +20,8 @@ const LEFT_BUDGET: usize = 48 * 1024;
 /// The floats of a panel that one pass uses. It shares L2 with the one that is being fetched.
 const PANEL_BUDGET: usize = 16 * 1024;
 const PASS_SEGMENTS: usize = 64;
+/// The floats of weights that every thread can keep in its own L2.
+const OWN_WEIGHTS: usize = 64 * 1024;
 
 /// A left operand that is read in place. See [`Strip`] for how a row is made of segments.
 #[derive(Clone, Copy)]
@@ -110,7 +112,10 @@ impl Product<'_> {
         let multiply_adds = m.max(TILE_ROWS).saturating_mul(self.panels.depth);
         let cost = (multiply_adds / MULTIPLY_ADDS_PER_COST + m * finisher.cost()).saturating_mul(batches * n);
         let wanted = cx.tasks_for(cost);
-        let grid = Grid::new(m, self.panels, wanted.div_ceil(batches), cx.threads());
+        let grid = match batches == 1 && wanted > 1 && Grid::keeps_rows(m, self.panels, cx.threads()) {
+            true => Grid::by_rows(m, self.panels, cx.threads()),
+            false => Grid::new(m, self.panels, wanted.div_ceil(batches), cx.threads()),
+        };
         // Narrow groups share the cache lines of their pixels, so they take turns at each block.
         let take_turns = self.batches.side_by_side && self.panels.count() == 1;
         let block = |task| match take_turns {
@@ -232,9 +237,11 @@ fn for_each_pass(left: Left, limit: usize, mut visit: impl FnMut(Pass)) {
     }
 }
 
-/// How one product is cut into blocks. Index 0 is for rows, which are cut between tiles, and 1 is for panels.
+/// How one product is cut into blocks. Index 0 is for rows, and 1 is for panels.
 struct Grid {
     rows: usize,
+    /// The rows in a unit, which is never cut.
+    unit_rows: usize,
     units: [usize; 2],
     parts: [usize; 2],
     /// The side that changes slowest from task to task, and so is divided between the threads.
@@ -252,7 +259,17 @@ impl Grid {
             parts[major] = parts[major].max(wanted.div_ceil(parts[minor])).next_multiple_of(threads).min(units[major]);
             parts[minor] = parts[minor].max(wanted.min(threads).div_ceil(parts[major])).min(units[minor]);
         }
-        Self { rows, units, parts, major }
+        Self { rows, unit_rows: TILE_ROWS, units, parts, major }
+    }
+
+    /// Whether each thread should take whole rows, though they are few. The steps before and after share out rows, and
+    /// to move those between cores costs more than for all to read small weights, as in a recurrent layer.
+    fn keeps_rows(rows: usize, panels: Panels, threads: usize) -> bool {
+        (4 * threads..=8 * TILE_ROWS * threads).contains(&rows) && panels.len(1) <= OWN_WEIGHTS
+    }
+
+    fn by_rows(rows: usize, panels: Panels, threads: usize) -> Self {
+        Self { rows, unit_rows: 1, units: [rows, panels.count()], parts: [threads, 1], major: 0 }
     }
 
     fn len(&self) -> usize {
@@ -263,7 +280,7 @@ impl Grid {
         let minor = 1 - self.major;
         let mut index = [within / self.parts[minor]; 2];
         index[minor] = within % self.parts[minor];
-        let [tiles, panels] = [0, 1].map(|side| share(self.units[side], self.parts[side], index[side]));
-        Block { batch, rows: tiles.start * TILE_ROWS..self.rows.min(tiles.end * TILE_ROWS), panels }
+        let [units, panels] = [0, 1].map(|side| share(self.units[side], self.parts[side], index[side]));
+        Block { batch, rows: units.start * self.unit_rows..self.rows.min(units.end * self.unit_rows), panels }
     }
 }

@@ -41,10 +41,24 @@ impl Vector for Avx2Vector {
         unsafe { _mm256_maskload_ps(from, avx2_mask(Self::level(), count)) }.simd_into(Self::level())
     }
 
+    /// Four lanes, two and one, since AMD's masked store takes a dozen cycles.
     #[inline(always)]
-    unsafe fn write_masked(self, to: *mut f32, count: usize) {
-        // SAFETY: as in `read_masked`.
-        unsafe { _mm256_maskstore_ps(to, avx2_mask(Self::level(), count), self.into()) }
+    unsafe fn write_masked(self, mut to: *mut f32, count: usize) {
+        // SAFETY: the stores come to `count` values, which the caller vouches for.
+        unsafe {
+            let mut rest = _mm256_castps256_ps128(self.into());
+            if count & 4 != 0 {
+                _mm_storeu_ps(to, rest);
+                (rest, to) = (_mm256_extractf128_ps::<1>(self.into()), to.add(4));
+            }
+            if count & 2 != 0 {
+                _mm_storeu_si64(to.cast(), _mm_castps_si128(rest));
+                (rest, to) = (_mm_movehl_ps(rest, rest), to.add(2));
+            }
+            if count & 1 != 0 {
+                to.write_unaligned(_mm_cvtss_f32(rest));
+            }
+        }
     }
 
     /// In assembly, since LLVM would regroup the additions and run out of registers.
