@@ -8,7 +8,7 @@ use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, LOG2_E, PI};
 use crate::simd::*;
 
 /// The cost of one transcendental, in the unit of [`MIN_TASK_COST`](crate::context::MIN_TASK_COST).
-pub(crate) const EXP_COST: usize = 4;
+pub(crate) const EXP_COST: usize = 8;
 
 const MANTISSA_BITS: u32 = 23;
 /// ln 2 in two parts, the first so short that its product with an exponent is exact.
