@@ -9,7 +9,7 @@ use crate::simd::*;
 /// The independent sums.
 const CHAINS: usize = 8;
 /// The weights that are read from the cache in one unit of [`MIN_TASK_COST`](crate::context::MIN_TASK_COST).
-const WEIGHTS_PER_COST: usize = 4;
+const WEIGHTS_PER_COST: usize = 2;
 
 /// Whether the weights are floats, with enough columns for all the sums.
 pub(super) fn suits(weights: &Weights) -> bool {
