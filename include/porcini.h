@@ -39,6 +39,22 @@ typedef struct PorciniModel PorciniModel;
 // Trains a copy of a model's weights. Threads that share one take turns.
 typedef struct PorciniTrainer PorciniTrainer;
 
+// How a model is loaded. A field that is zero has its default.
+typedef struct {
+    // How many threads one run may use. The default is one for each CPU that affinity and quotas allow.
+    size_t threads;
+    // "f32", the default, or "fast".
+    const char *precision;
+    // The key or the passphrase of an encrypted file.
+    const void *key;
+    // Its length in bytes.
+    size_t key_size;
+    // The paths of native plug-ins. Loading one runs its code.
+    const char *const *plugins;
+    // How many there are.
+    size_t plugin_count;
+} PorciniOptions;
+
 // An input or an output of a model.
 typedef struct {
     // Its name.
@@ -60,22 +76,6 @@ typedef struct {
     // How many outputs there are.
     size_t output_count;
 } PorciniSignature;
-
-// How a model is loaded. A field that is zero has its default.
-typedef struct {
-    // How many threads one run may use. The default is one for each CPU that affinity and quotas allow.
-    size_t threads;
-    // "f32", the default, or "fast".
-    const char *precision;
-    // The key or the passphrase of an encrypted file.
-    const void *key;
-    // Its length in bytes.
-    size_t key_size;
-    // The paths of native plug-ins. Loading one runs its code.
-    const char *const *plugins;
-    // How many there are.
-    size_t plugin_count;
-} PorciniOptions;
 
 // An input of a run, or one of its outputs. The elements of either are only read.
 typedef struct {
@@ -111,9 +111,6 @@ typedef struct {
 extern "C" {
 #endif // __cplusplus
 
-// Says what a model takes and gives. The pointers last as long as the model.
-PorciniStatus porcini_describe(const PorciniModel *model, PorciniSignature *result);
-
 // Loads and compiles a model file, whose format is detected. `options` may be null.
 PorciniStatus porcini_load(const char *path, const PorciniOptions *options, PorciniModel **result);
 
@@ -122,6 +119,9 @@ PorciniStatus porcini_load_bytes(const void *bytes, size_t size, const PorciniOp
 
 // Frees a model, which may be null. Its outputs and its trainers live on.
 void porcini_model_free(PorciniModel *model);
+
+// Says what a model takes and gives. The pointers last as long as the model.
+PorciniStatus porcini_describe(const PorciniModel *model, PorciniSignature *result);
 
 // Runs a model on named inputs, in any order. They are read in place, and element types are never converted.
 PorciniStatus porcini_run(const PorciniModel *model,

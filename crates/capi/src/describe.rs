@@ -1,15 +1,10 @@
 //! What a model takes and gives.
 
 use std::ffi::c_char;
-use std::ptr::NonNull;
 
 use porcini::ir::Type;
 use porcini::{Dim, Model, Result, TensorInfo};
 use porcini_plugin::shared::{Loans, Type as PorciniType};
-
-use crate::arguments::needed;
-use crate::load::PorciniModel;
-use crate::status::{PorciniStatus, guarded};
 
 /// An input or an output of a model.
 #[repr(C)]
@@ -38,7 +33,7 @@ pub struct PorciniSignature {
 
 /// A signature, with what it points to.
 pub(crate) struct Description {
-    signature: PorciniSignature,
+    pub(crate) signature: PorciniSignature,
     _loans: Loans,
 }
 
@@ -62,19 +57,5 @@ fn lend(loans: &mut Loans, info: &TensorInfo) -> Result<PorciniTensorInfo> {
         name: loans.text(&info.name)?.as_ptr(),
         r#type: loans.ty(&ty)?,
         dim_names: loans.list(dim_names).0,
-    })
-}
-
-/// Says what a model takes and gives. The pointers last as long as the model.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn porcini_describe(
-    model: Option<&PorciniModel>,
-    result: *mut PorciniSignature,
-) -> PorciniStatus {
-    guarded(|| {
-        let (model, result) = (needed("model", model)?, needed("result", NonNull::new(result))?);
-        // SAFETY: the header's contract.
-        unsafe { result.write(model.description.signature) };
-        Ok(())
     })
 }

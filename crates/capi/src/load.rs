@@ -1,18 +1,19 @@
-//! Loading and freeing a model.
+//! Loading a model, asking what it takes and gives, and freeing it.
 
 use std::ffi::{c_char, c_void};
+use std::ptr::NonNull;
 use std::sync::Arc;
 
 use porcini::{Error, ErrorKind, Key, Model, Options, Precision, Registry, Result};
 
-use crate::arguments::{free, hand_over, list, optional_text, read_path};
-use crate::describe::Description;
-use crate::status::PorciniStatus;
+use crate::arguments::{free, hand_over, list, needed, optional_text, read_path};
+use crate::describe::{Description, PorciniSignature};
+use crate::status::{PorciniStatus, guarded};
 
 /// A compiled model. It never changes, and many threads may use it at once.
 pub struct PorciniModel {
     pub(crate) model: Model,
-    pub(crate) description: Description,
+    description: Description,
 }
 
 impl PorciniModel {
@@ -101,4 +102,18 @@ pub unsafe extern "C" fn porcini_load_bytes(
 pub unsafe extern "C" fn porcini_model_free(model: *mut PorciniModel) {
     // SAFETY: the header's contract.
     unsafe { free(model) }
+}
+
+/// Says what a model takes and gives. The pointers last as long as the model.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn porcini_describe(
+    model: Option<&PorciniModel>,
+    result: *mut PorciniSignature,
+) -> PorciniStatus {
+    guarded(|| {
+        let (model, result) = (needed("model", model)?, needed("result", NonNull::new(result))?);
+        // SAFETY: the header's contract.
+        unsafe { result.write(model.description.signature) };
+        Ok(())
+    })
 }
